@@ -1,0 +1,31 @@
+"""The benches that simulation and the mock use when the user names none."""
+
+from typing import Any
+
+from servo_rl.bench import Bench
+from servo_rl.bench.file import parse_bench
+
+
+def _servo(name: str, servo_id: int, model: str, mass_kg: float, length_m: float, vertical: bool) -> dict[str, Any]:
+    load = {"mass_kg": mass_kg, "length_m": length_m, "vertical": vertical}
+    return {"name": name, "id": servo_id, "model": model, "load": load}
+
+
+BENCHES: dict[str, dict[str, Any]] = {
+    "lever": {"servo": [_servo("elbow", 1, "XL330-M288", 0.08, 0.10, True) | {"range_deg": [-60, 60]}]},
+    # 42% of the datasheet's 0.215 N·m is 74% of what holds this pendulum level.
+    "pendulum": {
+        "servo": [_servo("pivot", 1, "XL330-M077", 0.05, 0.25, True) | {"continuous": True}],
+        "limits": {"max_speed_deg_s": 1200, "max_effort": 0.42},
+    },
+    "arm": {
+        "servo": [
+            _servo("shoulder", 1, "XL330-M288", 0.025, 0.10, True) | {"range_deg": [-60, 60]},
+            _servo("elbow", 2, "XL330-M288", 0.03, 0.10, True) | {"range_deg": [-90, 90]},
+        ]
+    },
+}
+
+
+def builtin_bench(name: str = "lever") -> Bench:
+    return parse_bench({"baud": 1_000_000, **BENCHES[name]})

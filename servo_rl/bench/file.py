@@ -1,0 +1,173 @@
+"""From a bench file to a checked `Bench`."""
+
+import math
+import tomllib
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from servo_rl.bench import Bench, Budget, Joint, Limits
+from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, ServoTable, Table
+from servo_rl.bench.twin import Twin, load_twin
+from servo_rl.errors import SetupError, suggest
+from servo_rl.files import check_version, read_text
+from servo_rl.servos.models import ServoModel, find_model
+from servo_rl.servos.parameters import GRAVITY_M_S2, Load
+
+MIN_SPAN_DEG = 10.0
+DEFAULT_BAUD = 57600
+
+
+def load_bench(path: Path | str, port: str | None = None, *, twins: bool = True) -> Bench:
+    """`port` overrides the file's. `twins=False` leaves its twins unread, for a caller about to replace them."""
+    path = Path(path)
+    try:
+        document = tomllib.loads(read_text(path, "bench file"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SetupError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, decimals a point, and true and false "
+            "lower case."
+        ) from None
+    check_version(document.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path, "bench file")
+    return parse_bench(document | ({"port": port} if port else {}), path, twins=twins)
+
+
+def parse_bench(document: dict[str, Any], path: Path | None = None, *, twins: bool = True) -> Bench:
+    """A bench from the keys of a bench file. Twins and the URDF are looked for beside `path`."""
+    source = path or "bench"
+    try:
+        return _bench(BenchTable.model_validate(document), path, twins)
+    except ValidationError as error:
+        raise SetupError("\n".join(f"{source}: {_explain(problem)}" for problem in error.errors()[:10])) from None
+    except SetupError as error:
+        raise SetupError(f"{source}: {error}") from None
+
+
+def _explain(problem: ErrorDetails) -> str:
+    place = problem["loc"]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    if place == ("servo",):
+        return "servo: a bench needs one or two [[servo]] tables, written with double brackets."
+    if problem["type"] == "missing":
+        return f"{key} is missing. Add it; `servo-rl scan` shows what is connected."
+    if problem["type"] != "extra_forbidden":
+        return f"{key} = {problem['input']!r}: {problem['msg'].replace('Input should', 'it should')}."
+    keys_by_table = _keys_by_table(BenchTable, "")
+    name, table = str(place[-1]), ".".join(part for part in place[:-1] if isinstance(part, str))
+    if home := next((other for other, keys in keys_by_table.items() if name in keys), None):
+        return f"unknown key {key}. Move {name} under [{home}]."
+    if name in keys_by_table[""]:
+        return f"unknown key {key}. Move {name} to the top of the file, above every table."
+    return f"unknown key {key}. {suggest(name, keys_by_table[table])}"
+
+
+def _keys_by_table(table: type[Table], name: str) -> dict[str, list[str]]:
+    keys = {name: list(table.model_fields)}
+    for key, info in table.model_fields.items():
+        for kind in (info.annotation, *get_args(info.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Table):
+                keys |= _keys_by_table(kind, f"{name}.{key}".lstrip("."))
+    return keys
+
+
+def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
+    folder = path.parent if path else Path()
+    joints = []
+    for index, (servo, load) in enumerate(zip(table.servo, _declared_loads(table.servo), strict=True)):
+        try:
+            joints.append(_joint(servo, load, table, folder if twins else None))
+        except SetupError as error:
+            raise SetupError(f"servo[{index + 1}]: {error}") from None
+    for key in ("name", "id"):
+        if len({getattr(joint, key) for joint in joints}) < len(joints):
+            raise SetupError(f"two servos have the {key} {getattr(joints[0], key)!r}. Give each its own {key}.")
+    limits = table.limits
+    return Bench(
+        joints=tuple(joints),
+        port=table.port,
+        baud=table.baud or DEFAULT_BAUD,
+        rate_hz=table.rate_hz,
+        limits=Limits(math.radians(limits.max_speed_deg_s), limits.max_effort, limits.max_temp_c),
+        budget=Budget(**table.budget.model_dump()),
+        urdf=folder / table.urdf if table.urdf else None,
+        path=path,
+    )
+
+
+def _joint(servo: ServoTable, load: Load, bench: BenchTable, twin_folder: Path | None) -> Joint:
+    model = find_model(servo.model)
+    zero = model.counts // 2 if servo.zero is None else servo.zero
+    if zero >= model.counts:
+        raise SetupError(f"zero = {zero} is not a count of the {model.name}. Use 0 to {model.counts - 1}.")
+    supply_v = bench.supply_v or model.nominal_v
+    lowest_v, highest_v = model.supply_range_v
+    if not lowest_v <= supply_v <= highest_v:
+        raise SetupError(f"supply_v = {supply_v:g} is outside the {model.name}'s rating. Use {lowest_v} to {highest_v}.")
+    if bench.limits.max_temp_c > model.max_temp_c:
+        raise SetupError(f"limits.max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less.")
+    low_rad, high_rad = _range_rad(servo, model, zero)
+    return Joint(
+        name=servo.name or f"{model.name} id {servo.id}",
+        id=servo.id,
+        model=model,
+        zero=zero,
+        direction=servo.direction,
+        low_rad=low_rad,
+        high_rad=high_rad,
+        gains=model.gains._replace(**servo.gains.model_dump(exclude_none=True)),
+        supply_v=supply_v,
+        declared_load=load,
+        link_m=_link_m(servo),
+        supported=servo.load.supported,
+        twin=_twin(twin_folder / servo.twin, model) if servo.twin and twin_folder else None,
+    )
+
+
+def _twin(path: Path, model: ServoModel) -> Twin:
+    twin = load_twin(path)
+    if twin.model != model.name:
+        raise SetupError(f"twin {path} was fitted to a {twin.model}, not a {model.name}. Run `servo-rl identify`.")
+    return twin
+
+
+def _range_rad(servo: ServoTable, model: ServoModel, zero: int) -> tuple[float, float]:
+    if servo.continuous == (servo.range_deg is not None):
+        raise SetupError("give either range_deg = [low, high] or continuous = true. `servo-rl calibrate` finds a range.")
+    if servo.range_deg is None:
+        return -math.inf, math.inf
+    low_deg, high_deg = servo.range_deg
+    if high_deg - low_deg < MIN_SPAN_DEG:
+        raise SetupError(f"range_deg = {servo.range_deg}: put the lower end first, and span {MIN_SPAN_DEG:g}° or more.")
+    ends = sorted(math.degrees((count - zero) * model.rad_per_count * servo.direction) for count in (0, model.counts))
+    if low_deg < ends[0] or high_deg > ends[1]:
+        raise SetupError(
+            f"range_deg = {servo.range_deg} crosses the encoder's rollover: with zero = {zero} it counts from "
+            f"{ends[0]:.0f}° to {ends[1]:.0f}°. Narrow the range, or refit the horn so that the middle of the range "
+            f"is near count {model.counts // 2} and run `servo-rl calibrate`."
+        )
+    return math.radians(low_deg), math.radians(high_deg)
+
+
+def _link_m(servo: ServoTable) -> float:
+    return servo.link_m or servo.load.length_m
+
+
+def _declared_loads(servos: list[ServoTable]) -> list[Load]:
+    """Each joint's lumped load, summed from the tip inwards: the second servo rides on the first one's link."""
+    loads: list[Load] = []
+    mass_kg = moment_kg_m = inertia_kg_m2 = 0.0
+    for servo in reversed(servos):
+        load, link_m = servo.load, _link_m(servo)
+        if load.mass_kg + load.arm_mass_kg > 0 and load.length_m == 0:
+            raise SetupError("servo.load has a mass but no length_m. Add its distance from the shaft, in metres.")
+        if loads:
+            loads[0] = loads[0]._replace(coupling_kg_m2=link_m * moment_kg_m)
+        inertia_kg_m2 += (load.mass_kg + load.arm_mass_kg / 3) * load.length_m**2
+        inertia_kg_m2 += mass_kg * link_m**2 + 2 * link_m * moment_kg_m
+        moment_kg_m += (load.mass_kg + load.arm_mass_kg / 2) * load.length_m + mass_kg * link_m
+        mass_kg += load.mass_kg + load.arm_mass_kg
+        gravity_nm = GRAVITY_M_S2 * moment_kg_m if load.vertical else 0.0
+        loads.insert(0, Load(inertia_kg_m2, gravity_nm, -math.radians(load.hangs_at_deg)))
+    return loads

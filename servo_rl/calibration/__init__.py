@@ -1,0 +1,1 @@
+"""From an unknown servo to a bench file and a twin."""

@@ -1,0 +1,104 @@
+"""What a run says about itself. The dashboard, `watch` and the report are all drawn from these events."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Event:
+    at_s: float = field(default_factory=time.time, kw_only=True)  # Unix time
+
+
+@dataclass(frozen=True)
+class Started(Event):
+    command: str
+    task: str
+    backend: str
+
+
+@dataclass(frozen=True)
+class Stage(Event):
+    """A new part of the work begins, such as "identify" or "evaluate on the servo"."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Progress(Event):
+    """How far the present stage has come, from 0 to 1."""
+
+    fraction: float
+
+
+@dataclass(frozen=True)
+class State(Event):
+    """What the servo is doing. `torque` is "none" in a simulator and "unknown" when it could not be read back."""
+
+    activity: Literal["moving", "resting", "learning", "cooling", "paused", "stopped"]
+    torque: Literal["on", "off", "unknown", "none"]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Motion(Event):
+    """One control step of one rig. Each list has an entry per joint; a continuous joint has no limits."""
+
+    names: list[str]
+    angle_deg: list[float]
+    goal_deg: list[float]
+    range_deg: list[list[float] | None]
+
+
+@dataclass(frozen=True)
+class ServoHealth(Event):
+    name: str
+    temp_c: float
+    max_temp_c: float
+    supply_v: float
+    effort: float  # fraction of full PWM
+    travel_today_deg: float
+    travel_budget_deg: float
+
+
+@dataclass(frozen=True)
+class LoopHealth(Event):
+    """The control loop's rate, and its totals since arming."""
+
+    rate_hz: float
+    late_steps: int
+    bus_retries: int
+    interventions: int
+
+
+@dataclass(frozen=True)
+class Score(Event):
+    """One point of the learning curve."""
+
+    steps: int
+    seconds: float
+    success_rate: float
+    mean_error_deg: float
+    stock_error_deg: float | None
+
+
+@dataclass(frozen=True)
+class Trial(Event):
+    """One finished candidate of `tune`. A lower score is better; a pruned or failed trial has none."""
+
+    number: int
+    state: str
+    score: float | None
+    best_score: float | None
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    message: str
+    level: Literal["info", "warning", "fault"] = "info"
+
+
+@dataclass(frozen=True)
+class Ended(Event):
+    reason: str
+    exit_code: int

@@ -1,0 +1,1 @@
+"""The driver, its control loop, and the emulator that stands in for a servo."""

@@ -1,0 +1,1 @@
+"""PPO and SAC, in simulation and on the servo."""

@@ -1,0 +1,65 @@
+"""A log: one joint's commands and angles over a stretch of time. Runs write them, and `fit` reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from servo_rl.backend import Array, Mask, Reading
+from servo_rl.bench import Bench
+from servo_rl.files import write_json
+from servo_rl.servos.models import Control, Gains
+from servo_rl.servos.parameters import Load
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Log:
+    """In each row the angle was sampled first, and the command was sent straight after."""
+
+    model: str
+    control: Control
+    gains: Gains
+    supply_v: float
+    profile_speed_rad_s: float  # 0 is unlimited
+    load: Load | None  # None where the log does not say
+    time_s: Array
+    angle_rad: Array
+    setpoint: Array
+    effort_cap: Array
+    torque_on: Mask
+    joint_name: str = ""
+
+
+def logs_from(readings: Sequence[Reading], bench: Bench, control: Control, profile_speed_rad_s: Array) -> list[Log]:
+    """One log per joint from an unbroken series of one rig's readings: a reset's, and then at least one step's."""
+    commands = [reading.command for reading in [*readings[1:], readings[-1]] if reading.command]
+    time_s = np.array([reading.time_s for reading in readings]) - readings[0].time_s
+    angle_rad = np.array([reading.angle_rad[0] for reading in readings])
+    setpoint = np.array([command.setpoint[0] for command in commands])
+    effort_cap = np.array([command.effort_cap[0] for command in commands])
+    return [
+        Log(
+            model=joint.model.name,
+            control=control,
+            gains=joint.gains,
+            supply_v=joint.supply_v,
+            profile_speed_rad_s=float(profile_speed_rad_s[index]),
+            load=None,
+            time_s=time_s,
+            angle_rad=angle_rad[:, index],
+            setpoint=setpoint[:, index],
+            effort_cap=effort_cap[:, index],
+            torque_on=np.ones(len(time_s), bool),
+            joint_name=joint.name,
+        )
+        for index, joint in enumerate(bench.joints)
+    ]
+
+
+def save_log(log: Log, path: Path) -> None:
+    document = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(log).items()}
+    document |= {"gains": log.gains._asdict(), "load": log.load and log.load._asdict()}
+    write_json(path, document, FORMAT_VERSION, indent=None)

@@ -1,0 +1,1 @@
+"""What keeps a servo within its limits."""

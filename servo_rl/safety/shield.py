@@ -1,0 +1,68 @@
+"""The shield: every command to a servo, real or simulated, is made here."""
+
+import numpy as np
+
+from servo_rl.backend import Array, Command, Mask, Reading
+from servo_rl.bench import Bench
+from servo_rl.errors import SafetyStop
+from servo_rl.safety.duty_limit import DutyLimit
+from servo_rl.safety.goal_limit import GoalLimit
+from servo_rl.safety.response import response_of
+from servo_rl.servos.models import Control
+
+CHANGE_WORTH_COUNTING = 1e-4
+
+
+class Shield:
+    """Holds range, speed and effort. Give each new reading to exactly one of `limit` and `steer`."""
+
+    def __init__(self, bench: Bench, control: Control, rigs: int = 1) -> None:
+        bench.check_control(control)
+        self.control = control
+        self._response = response_of(bench)
+        self._goal = GoalLimit(bench, self._response, rigs)
+        self._duty = DutyLimit(bench, self._response, rigs)
+        self._max_effort = np.full((rigs, len(bench.joints)), bench.limits.max_effort)
+        # What arming writes to the servo, per joint: its profile speed, and the largest current that we ask for.
+        self.profile_speed_rad_s = self._goal.top_speed_rad_s
+        self.max_current_a = bench.limits.max_effort / self._response.duty_per_amp
+
+    def reset(self, angle_rad: Array, which: Mask | None = None) -> None:
+        """Forget the past: the rigs (those in `which`) were just armed or placed, at rest at `angle_rad`."""
+        rigs = slice(None) if which is None else which
+        (self._goal if self.control == "position" else self._duty).reset(angle_rad[rigs], rigs)
+
+    def limit(self, request: Array, reading: Reading) -> Command:
+        """The nearest safe command to `request`: an angle [rad], a duty or a current [A]."""
+        if not np.isfinite(request).all():
+            raise SafetyStop("non-finite action", "An action was NaN or infinite. Check the policy that produced it.")
+        effort_cap = self._max_effort
+        if self.control == "position":
+            setpoint = self._goal.limit(request, reading)
+        elif self.control == "pwm":
+            setpoint = self._duty.apply(np.clip(request, *self._duty.bounds(reading)))
+        else:
+            setpoint, effort_cap = self._limit_current(request, reading)
+        return Command(setpoint, effort_cap, np.abs(setpoint - request) > CHANGE_WORTH_COUNTING)
+
+    def steer(self, target_rad: Array, reading: Reading) -> Command:
+        """Move gently to `target_rad` and stay there, in any control mode. For holding still and lowering a load."""
+        unlimited = np.zeros(target_rad.shape, bool)
+        if self.control == "position":
+            return Command(self._goal.limit(target_rad, reading), self._max_effort, unlimited)
+        lowest, highest = self._duty.bounds(reading)
+        duty = self._duty.apply(np.clip(self._duty.towards(target_rad, reading), lowest, highest))
+        if self.control == "pwm":
+            return Command(duty, self._max_effort, unlimited)
+        return Command(np.copysign(self.max_current_a, duty), np.abs(duty), unlimited)
+
+    def _limit_current(self, request_a: Array, reading: Reading) -> tuple[Array, Array]:
+        """The current loop raises duty as the shaft speeds up, so the duty bounds go to the servo as its PWM cap."""
+        lowest, highest = self._duty.bounds(reading)
+        current_a = np.clip(request_a, -self.max_current_a, self.max_current_a)
+        wanted = current_a * self._response.duty_per_amp + reading.speed_rad_s / self._response.free_speed_rad_s
+        duty = self._duty.apply(np.clip(wanted, lowest, highest))
+        # The cap has no sign, so it keeps duty within the bounds only where they straddle zero.
+        cap = np.where(wanted > 0, highest, -lowest)
+        free = (duty == wanted) & (lowest <= 0) & (highest >= 0)
+        return np.where(free, current_a, np.copysign(self.max_current_a, duty)), np.where(free, cap, np.abs(duty))

@@ -1,0 +1,1 @@
+"""Servo models as data: register tables, ratings and default motor parameters."""

@@ -1,0 +1,50 @@
+"""The numbers that describe one servo and its load. `sim.actuator` and `sim.chain` hold the equations."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+GRAVITY_M_S2 = 9.80665
+
+
+class Actuator(NamedTuple):
+    """Everything is seen from the output shaft. The friction terms are those of BAM's M6 model."""
+
+    kt_nm_a: float  # torque constant, and back-EMF constant in V·s/rad
+    resistance_ohm: float
+    armature_kg_m2: float
+    viscous_nm_s: float
+    coulomb_nm: float
+    stribeck_nm: float = 0.0
+    stribeck_speed_rad_s: float = 2.0
+    stribeck_exponent: float = 2.0
+    motor_friction: float = 0.0  # friction per unit of motor torque
+    external_friction: float = 0.0  # friction per unit of external torque
+    motor_stribeck: float = 0.0
+    external_stribeck: float = 0.0
+    motor_quadratic_per_nm: float = 0.0
+    external_quadratic_per_nm: float = 0.0
+    gain_ratio: float = 1.0  # the firmware's true position gain over the one that its register implies
+    delay_s: float = 0.01  # from sampling an angle until the command that answers it takes effect
+    heating_c_per_j: float = 0.1
+    cooling_s: float = 300.0
+
+
+class Load(NamedTuple):
+    """All that a joint carries, with any later joint at zero. Gravity's torque is -gravity_nm · sin(angle + offset)."""
+
+    inertia_kg_m2: float = 0.0
+    gravity_nm: float = 0.0
+    offset_rad: float = 0.0
+    coupling_kg_m2: float = 0.0  # on the second joint of an arm: first link's length × second link's mass moment
+
+
+ACTUATOR = np.dtype([(name, np.float64) for name in Actuator._fields])
+LOAD = np.dtype([(name, np.float64) for name in Load._fields])
+
+
+def as_records(actuators: Sequence[Actuator], loads: Sequence[Load]) -> tuple[NDArray[np.void], NDArray[np.void]]:
+    """One rig's joints as two [1, joints] record arrays, the form that the simulators take."""
+    return np.array([[tuple(each) for each in actuators]], ACTUATOR), np.array([[tuple(each) for each in loads]], LOAD)

@@ -1,0 +1,1 @@
+"""Simulation: one actuator model, and the mechanisms that it drives."""

@@ -1,0 +1,100 @@
+"""One servo's firmware loop, motor, friction and heating, for one time step. It knows nothing of the mechanism.
+
+The motor and friction equations are BAM's (Duclusaud, Passault, Padois and Ly, ICRA 2025, arXiv:2410.08650).
+`servo` is an ACTUATOR record, `firmware` a FIRMWARE record and `state` a STATE record.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from servo_rl.sim.jit import inline
+
+OFF, POSITION, PWM, CURRENT = range(4)
+MODES = {"position": POSITION, "pwm": PWM, "current": CURRENT}
+MAX_STEP_S = 0.005
+
+FIRMWARE = np.dtype(
+    [
+        ("mode", np.float64),
+        ("p_gain", np.float64),  # duty per rad
+        ("i_gain", np.float64),  # duty per rad·s
+        ("d_gain", np.float64),  # duty per rad/s
+        ("profile_speed_rad_s", np.float64),  # 0 is unlimited, as in the registers
+        ("profile_acceleration_rad_s2", np.float64),
+        ("supply_v", np.float64),
+    ]
+)
+STATE = np.dtype(
+    [
+        ("setpoint", np.float64),  # the command in force
+        ("effort_cap", np.float64),
+        ("profile_rad", np.float64),  # the inner goal, which the profile moves towards the setpoint
+        ("profile_speed_rad_s", np.float64),
+        ("integral_duty", np.float64),
+        ("duty", np.float64),
+        ("current_a", np.float64),
+        ("heat_c", np.float64),  # above the room's temperature
+    ]
+)
+
+
+@inline
+def clip(value: float, bound: float) -> float:
+    return min(max(value, -bound), bound)
+
+
+@inline
+def _follow_profile(firmware: Any, state: Any, step_s: float) -> None:
+    remaining_rad = state.setpoint - state.profile_rad
+    speed_rad_s = remaining_rad / step_s
+    if firmware.profile_speed_rad_s > 0:
+        speed_rad_s = clip(speed_rad_s, firmware.profile_speed_rad_s)
+        acceleration = firmware.profile_acceleration_rad_s2
+        if acceleration > 0:
+            wanted_rad_s = clip(speed_rad_s, math.sqrt(2 * acceleration * abs(remaining_rad)))
+            speed_rad_s = state.profile_speed_rad_s
+            speed_rad_s += clip(wanted_rad_s - speed_rad_s, acceleration * step_s)
+    state.profile_speed_rad_s = speed_rad_s
+    state.profile_rad += speed_rad_s * step_s
+
+
+@inline
+def motor_torque(servo: Any, firmware: Any, state: Any, angle_rad: float, speed_rad_s: float, step_s: float) -> float:
+    """Run the firmware for one step, and return the motor's torque."""
+    back_emf_v = servo.kt_nm_a * speed_rad_s
+    if firmware.mode == POSITION:
+        _follow_profile(firmware, state, step_s)
+        error_rad = state.profile_rad - angle_rad
+        state.integral_duty = clip(state.integral_duty + firmware.i_gain * error_rad * step_s, state.effort_cap)
+        duty = servo.gain_ratio * firmware.p_gain * error_rad + state.integral_duty
+        duty += firmware.d_gain * (state.profile_speed_rad_s - speed_rad_s)
+    else:
+        state.profile_rad, state.profile_speed_rad_s, state.integral_duty = angle_rad, 0.0, 0.0
+        duty = state.setpoint
+        if firmware.mode == CURRENT:
+            duty = (servo.resistance_ohm * state.setpoint + back_emf_v) / firmware.supply_v
+    if firmware.mode == OFF:
+        state.duty = state.current_a = 0.0
+    else:
+        state.duty = clip(duty, state.effort_cap)
+        state.current_a = (firmware.supply_v * state.duty - back_emf_v) / servo.resistance_ohm
+    power_w = state.current_a**2 * servo.resistance_ohm
+    state.heat_c += (power_w * servo.heating_c_per_j - state.heat_c / servo.cooling_s) * step_s
+    return float(servo.kt_nm_a * state.current_a)
+
+
+@inline
+def friction_budget(servo: Any, speed_rad_s: float, motor_nm: float, external_nm: float) -> float:
+    """The largest torque that friction can supply. The mechanism uses as much of it as would stop the shaft."""
+    sliding_nm = servo.viscous_nm_s * abs(speed_rad_s) + servo.coulomb_nm
+    sliding_nm += abs(servo.motor_friction * motor_nm - servo.external_friction * external_nm)
+    static_nm = servo.stribeck_nm + abs(servo.motor_stribeck * motor_nm - servo.external_stribeck * external_nm)
+    if motor_nm * external_nm < 0:
+        if abs(motor_nm) > abs(external_nm):
+            static_nm += servo.external_quadratic_per_nm * external_nm**2
+        else:
+            static_nm += servo.motor_quadratic_per_nm * motor_nm**2
+    stillness = math.exp(-(abs(speed_rad_s / servo.stribeck_speed_rad_s) ** servo.stribeck_exponent))
+    return float(sliding_nm + stillness * static_nm)

@@ -1,0 +1,111 @@
+"""Planar chains of one or two links, thousands at a time: the `fast` backend's physics, and the emulator's shaft."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from servo_rl.backend import Array, Mask
+from servo_rl.servos.parameters import LOAD
+from servo_rl.sim.actuator import MAX_STEP_S, clip, friction_budget, motor_torque
+from servo_rl.sim.jit import inline, kernel
+from servo_rl.sim.servos import Servos, deliver, restart, send
+
+
+class Chains:
+    """A `Simulator`. With `coupled=False` the joints are separate levers, any number of them."""
+
+    def __init__(self, servos: Servos, coupled: bool = True) -> None:
+        self.servos = servos
+        shape = servos.states.shape
+        self.loads = np.zeros(shape, LOAD)
+        self.angle_rad = np.zeros(shape)
+        self.speed_rad_s = np.zeros(shape)
+        self.push_nm = np.zeros(shape)  # an outside torque, such as a hand
+        self._advance = _advance_arms if coupled and shape[1] == 2 else _advance_levers
+
+    def place(self, pose_rad: Array, which: Mask, actuators: NDArray[np.void], loads: NDArray[np.void]) -> None:
+        restart(self.servos, pose_rad, which, actuators)
+        self.loads[which] = loads
+        self.angle_rad[which] = pose_rad
+        self.speed_rad_s[which] = 0.0
+
+    def send(self, setpoint: Array, effort_cap: Array) -> None:
+        send(self.servos, setpoint, effort_cap)
+
+    def advance(self, seconds: float) -> None:
+        steps = max(1, math.ceil(seconds / MAX_STEP_S - 1e-6))
+        self._advance(self.servos, self.loads, self.angle_rad, self.speed_rad_s, self.push_nm, seconds / steps, steps)
+        self.servos.ages_s[:] += seconds
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
+@inline
+def lever_speed(
+    servo: Any, firmware: Any, state: Any, load: Any, angle_rad: float, speed_rad_s: float, push_nm: float, step_s: float
+) -> float:
+    """The speed of one link after one step."""
+    external_nm = push_nm - load.gravity_nm * math.sin(angle_rad + load.offset_rad)
+    motor_nm = motor_torque(servo, firmware, state, angle_rad, speed_rad_s, step_s)
+    speed_per_nm = step_s / (servo.armature_kg_m2 + load.inertia_kg_m2)
+    free_rad_s = speed_rad_s + (motor_nm + external_nm) * speed_per_nm
+    return float(free_rad_s - clip(free_rad_s, friction_budget(servo, speed_rad_s, motor_nm, external_nm) * speed_per_nm))
+
+
+@kernel
+def _advance_levers(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, step_s: float, steps: int) -> None:
+    rigs, joints = angles.shape
+    # Rigs are the inner loop: they do not depend on each other, so the processor overlaps them.
+    for joint in range(joints):
+        firmware = servos.firmware[joint]
+        for step in range(steps):
+            for rig in range(rigs):
+                at = rig, joint
+                deliver(servos, rig, joint, (step + 0.5) * step_s)
+                speeds[at] = lever_speed(
+                    servos.actuators[at], firmware, servos.states[at], loads[at], angles[at], speeds[at], push[at], step_s
+                )
+                angles[at] += speeds[at] * step_s
+
+
+@inline
+def _drive(servos: Any, rig: int, joint: int, angle: float, speed: float, external_nm: float, step_s: float) -> Any:
+    """The net torque on a joint before friction, and friction's budget."""
+    servo = servos.actuators[rig, joint]
+    motor_nm = motor_torque(servo, servos.firmware[joint], servos.states[rig, joint], angle, speed, step_s)
+    return motor_nm + external_nm, friction_budget(servo, speed, motor_nm, external_nm)
+
+
+@kernel
+def _advance_arms(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, step_s: float, steps: int) -> None:
+    for step in range(steps):
+        for rig in range(len(angles)):
+            deliver(servos, rig, 0, (step + 0.5) * step_s)
+            deliver(servos, rig, 1, (step + 0.5) * step_s)
+            inner, outer = loads[rig, 0], loads[rig, 1]
+            q1, q2, w1, w2 = angles[rig, 0], angles[rig, 1], speeds[rig, 0], speeds[rig, 1]
+            outer_nm = -outer.gravity_nm * math.sin(q1 + q2 + outer.offset_rad)
+            inner_nm = outer_nm + outer.gravity_nm * math.sin(q1 + outer.offset_rad)
+            inner_nm -= inner.gravity_nm * math.sin(q1 + inner.offset_rad)
+            along, across = outer.coupling_kg_m2 * math.cos(q2), outer.coupling_kg_m2 * math.sin(q2)
+            net1, budget1 = _drive(servos, rig, 0, q1, w1, push[rig, 0] + inner_nm + across * w2 * (2 * w1 + w2), step_s)
+            net2, budget2 = _drive(servos, rig, 1, q2, w2, push[rig, 1] + outer_nm - across * w1 * w1, step_s)
+
+            m11 = servos.actuators[rig, 0].armature_kg_m2 + inner.inertia_kg_m2 + 2 * (along - outer.coupling_kg_m2)
+            m22 = servos.actuators[rig, 1].armature_kg_m2 + outer.inertia_kg_m2
+            m12 = outer.inertia_kg_m2 + along
+            m11 = max(m11, 1.05 * m12 * m12 / m22)  # loads drawn or fitted joint by joint may not add up to a real arm
+            scale = step_s / (m11 * m22 - m12 * m12)
+            k11, k12, k22 = m22 * scale, -m12 * scale, m11 * scale  # speed gained per N·m
+            free1, free2 = w1 + k11 * net1 + k12 * net2, w2 + k12 * net1 + k22 * net2
+            friction1 = friction2 = 0.0
+            for _ in range(4):  # each joint's friction depends on the other's
+                friction1 = clip(-(free1 + k12 * friction2) / k11, budget1)
+                friction2 = clip(-(free2 + k12 * friction1) / k22, budget2)
+            speeds[rig, 0] = free1 + k11 * friction1 + k12 * friction2
+            speeds[rig, 1] = free2 + k12 * friction1 + k22 * friction2
+            angles[rig, 0] += speeds[rig, 0] * step_s
+            angles[rig, 1] += speeds[rig, 1] * step_s

@@ -1,0 +1,71 @@
+"""The actuators of a batch of rigs, with the commands still on their way to them. Every mechanism holds one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from servo_rl.backend import Array, Mask
+from servo_rl.bench import Bench
+from servo_rl.servos.models import Control
+from servo_rl.servos.parameters import ACTUATOR
+from servo_rl.sim.actuator import FIRMWARE, MODES, POSITION, STATE
+from servo_rl.sim.jit import inline
+
+IN_FLIGHT_S = 0.12  # the longest delay that is simulated
+
+
+class Servos(NamedTuple):
+    actuators: NDArray[np.void]  # ACTUATOR [rigs, joints]
+    firmware: NDArray[np.void]  # FIRMWARE [joints]
+    states: NDArray[np.void]  # STATE [rigs, joints]
+    setpoints: Array  # [slots, rigs, joints], newest first
+    effort_caps: Array
+    ages_s: Array  # [slots]
+
+
+def make_servos(firmware: NDArray[np.void], rigs: int, commands_per_s: float) -> Servos:
+    shape, slots = (rigs, len(firmware)), 2 + int(IN_FLIGHT_S * commands_per_s)
+    history = (slots, *shape)
+    return Servos(
+        np.zeros(shape, ACTUATOR), firmware, np.zeros(shape, STATE), np.zeros(history), np.zeros(history), np.ones(slots)
+    )
+
+
+def armed_firmware(bench: Bench, control: Control, profile_speed_rad_s: Array) -> NDArray[np.void]:
+    """The settings that arming leaves in a real servo."""
+    return np.array(
+        [
+            (MODES[control], *joint.loop_gains, speed_rad_s, 0.0, joint.supply_v)
+            for joint, speed_rad_s in zip(bench.joints, profile_speed_rad_s, strict=True)
+        ],
+        FIRMWARE,
+    )
+
+
+def restart(servos: Servos, pose_rad: Array, which: Mask, actuators: NDArray[np.void]) -> None:
+    """Give the rigs in `which` new actuators, cold and as if armed a moment ago at `pose_rad`."""
+    states = np.zeros(pose_rad.shape, STATE)
+    states["profile_rad"] = pose_rad
+    servos.actuators[which] = actuators
+    servos.states[which] = states
+    servos.setpoints[:, which] = np.where(servos.firmware["mode"] == POSITION, pose_rad, 0.0)
+    servos.effort_caps[:, which] = 0.0
+
+
+def send(servos: Servos, setpoint: Array, effort_cap: Array) -> None:
+    for history, newest in ((servos.setpoints, setpoint), (servos.effort_caps, effort_cap), (servos.ages_s, 0.0)):
+        history[1:] = history[:-1]
+        history[0] = newest
+
+
+@inline
+def deliver(servos: Any, rig: int, joint: int, elapsed_s: float) -> None:
+    """Put in force the newest command that has outlived this servo's delay, `elapsed_s` into an advance."""
+    waited_s = servos.actuators[rig, joint].delay_s - elapsed_s
+    slot = 0
+    while slot < len(servos.ages_s) - 1 and servos.ages_s[slot] < waited_s:
+        slot += 1
+    state = servos.states[rig, joint]
+    state.setpoint = servos.setpoints[slot, rig, joint]
+    state.effort_cap = servos.effort_caps[slot, rig, joint]

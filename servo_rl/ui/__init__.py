@@ -1,0 +1,1 @@
+"""What people see: the dashboard, result tables and the report."""
