@@ -1,0 +1,76 @@
+"""Default motor and friction parameters: published fits where they exist, and otherwise a datasheet's figures.
+
+The fits are from BAM (github.com/Rhoban/bam, Apache-2.0, © Marc Duclusaud and Grégoire Passault; Duclusaud,
+Passault, Padois and Ly, "Extended Friction Models for the Physics Simulation of Servo Actuators", ICRA 2025).
+"""
+
+from typing import NamedTuple
+
+from servo_rl.servos.parameters import Actuator
+from servo_rl.servos.tables import RAD_S_PER_RPM
+
+# How long speed takes to follow voltage, which no datasheet gives. BAM's fits have 36 to 52 ms for cored motors and
+# 11 ms for Maxon's coreless ones.
+CORED_LAG_S = 0.035
+CORELESS_LAG_S = 0.015
+NO_LOAD_LOSS = 0.1  # of the supply voltage, to friction at no-load speed
+LEAST_GEAR_LOSS = 0.1
+STALL_WARMING_C_S = 0.8  # at full duty. An estimate: a stall at half effort then passes 60 °C in about four minutes
+
+
+class Motor(NamedTuple):
+    nominal_v: float
+    actuator: Actuator
+    source: str
+
+
+def _motor(nominal_v: float, actuator: Actuator, source: str) -> Motor:
+    stall_w = nominal_v**2 / actuator.resistance_ohm
+    return Motor(nominal_v, actuator._replace(heating_c_per_j=STALL_WARMING_C_S / stall_w), source)
+
+
+def from_datasheet(nominal_v: float, stall_nm: float, stall_a: float, no_load_rpm: float, lag_s: float) -> Motor:
+    """A motor with this stall torque and no-load speed, and this stall current if the three can hold together."""
+    no_load_rad_s = no_load_rpm * RAD_S_PER_RPM
+    kt_nm_a = (1 - NO_LOAD_LOSS) * nominal_v / no_load_rad_s
+    coulomb_nm = 0.02 * stall_nm
+    geared_nm = stall_nm + coulomb_nm
+    motor_nm = max(kt_nm_a * stall_a, geared_nm / (1 - LEAST_GEAR_LOSS))
+    resistance_ohm = kt_nm_a * nominal_v / motor_nm
+    actuator = Actuator(
+        kt_nm_a=kt_nm_a,
+        resistance_ohm=resistance_ohm,
+        armature_kg_m2=lag_s * kt_nm_a**2 / resistance_ohm,
+        viscous_nm_s=(NO_LOAD_LOSS * geared_nm - coulomb_nm) / no_load_rad_s,
+        coulomb_nm=coulomb_nm,
+        motor_friction=1 - geared_nm / motor_nm,
+    )
+    return _motor(nominal_v, actuator, "derived from the datasheet")
+
+
+_M6_TERMS = (
+    "kt_nm_a", "resistance_ohm", "armature_kg_m2", "viscous_nm_s", "coulomb_nm",
+    "stribeck_nm", "stribeck_speed_rad_s", "stribeck_exponent",
+    "motor_friction", "external_friction", "motor_stribeck", "external_stribeck",
+    "motor_quadratic_per_nm", "external_quadratic_per_nm",
+)  # fmt: skip
+
+
+def _bam(nominal_v: float, model: str, *terms: float, gain_ratio: float = 1.0) -> Motor:
+    """M1 has the first five of M6's terms."""
+    actuator = Actuator(**dict(zip(_M6_TERMS, terms, strict=False)), gain_ratio=gain_ratio)
+    return _motor(nominal_v, actuator, f"BAM's {model} fit")
+
+
+# fmt: off
+XL330_M288 = _bam(5.0, "M6", 0.36601, 2.8114, 0.0018077, 0.0053597, 0.0047712, 0.0046763, 2.8904, 8.6833,
+                  0.26679, 8.5159e-06, 1.0723e-05, 0.080779, 0.0099725, 0.0049026)
+MX_64 = _bam(12.0, "M6", 1.6017, 2.3164, 0.012266, 0.025337, 6.2179e-07, 0.1227, 2.5753, 0.8409,
+             0.31147, 0.0, 0.18774, 0.014066, 0.0069085, 0.01)
+MX_106 = _bam(12.0, "M6", 2.2098, 2.0337, 0.026016, 0.050716, 1.0233e-05, 0.12195, 1.7463, 1.1428,
+              0.19801, 0.022216, 0.1986, 0.087103, 0.0099999, 7.3269e-05)
+XL_320 = _bam(7.4, "M6", 1.0088, 31.586, 0.001163, 0.0072252, 4.3338e-07, 0.016306, 2.3011, 1.7067,
+              3.0882e-06, 0.15833, 0.0, 0.24548, 0.0036164, 0.0047109)
+# fmt: on
+STS3215_7V4 = _bam(7.4, "M1", 1.2116, 2.6762, 0.028403, 0.059085, 0.052393)
+STS3215_12V = _bam(12.0, "M1", 1.4440, 2.0296, 0.032460, 0.030474, 0.19587, gain_ratio=0.97545)
