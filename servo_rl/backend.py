@@ -35,6 +35,8 @@ class Reading:
 class Backend(Protocol):
     """Rigs behind their shield. There is no way to command one that goes around it."""
 
+    profile_speed_rad_s: Array  # [joints], as written to the servo
+
     def reset(self, pose_rad: Array | None = None, which: Mask | None = None) -> Reading:
         """Start an episode, arming first if need be.
 
@@ -50,6 +52,9 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Lower the load and turn torque off. Safe to call twice."""
+
+    def abort(self) -> None:
+        """Turn torque off at once."""
 
 
 class Simulator(Protocol):

@@ -1,12 +1,15 @@
 """The link between a run and whoever watches it: events go out, the operator's keys come in."""
 
+import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from servo_rl.errors import SafetyStop
-from servo_rl.events import Event
+from servo_rl.errors import Interrupted, SafetyStop, ServoRLError
+from servo_rl.events import Ended, Event, Started
 
 QUEUE_LENGTH = 10_000
 
@@ -19,6 +22,18 @@ def stopped_by_operator() -> SafetyStop:
     return SafetyStop("stop key", "Stopped by the stop key.")
 
 
+def ending_of(error: BaseException) -> tuple[str, Ended]:
+    """The short name of why a run stopped, and the event that says so."""
+    if isinstance(error, Quit):
+        return "quit", Ended("Saved and quit.", 0)
+    if isinstance(error, KeyboardInterrupt):
+        exit_code = error.exit_code if isinstance(error, Interrupted) else 128 + signal.SIGINT
+        return "interrupted", Ended(f"Interrupted by {signal.Signals(exit_code - 128).name}.", exit_code)
+    if isinstance(error, ServoRLError):
+        return error.cause if isinstance(error, SafetyStop) else "error", Ended(str(error), error.exit_code)
+    return "error", Ended(f"{type(error).__name__}: {error}", SafetyStop.exit_code)
+
+
 class Monitor:
     """Safe to use from any thread. With no subscriber and no operator it does nothing."""
 
@@ -29,6 +44,7 @@ class Monitor:
         self.quitting = threading.Event()
         self.paused = threading.Event()
         self.goal_nudges_deg: deque[tuple[int, float]] = deque()  # (joint, change) from the arrow keys
+        self.outcome: dict[str, Any] = {}  # what `--json` prints. A run fills it as it goes, so a stop loses nothing.
 
     @property
     def watched(self) -> bool:
@@ -43,6 +59,18 @@ class Monitor:
     def emit(self, event: Event) -> None:
         for queue in self._queues:
             queue.append(event)
+
+    @contextmanager
+    def narrating(self, started: Started) -> Iterator[None]:
+        """Frame a run with its first and last events, however it ends."""
+        self.emit(started)
+        try:
+            yield
+        except BaseException as error:
+            self.outcome["stopped"], ended = ending_of(error)
+            self.emit(ended)
+            raise
+        self.emit(Ended("Done.", 0))
 
     def stop(self) -> None:
         """The stop key. It acts from the caller's thread, whatever the run is busy with."""

@@ -1,7 +1,7 @@
 """The user's bench: servos, loads and limits. `bench.file` reads it, `bench.builtin` makes one up for simulation."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from servo_rl.bench.twin import Twin
@@ -29,6 +29,11 @@ class Joint:
     @property
     def continuous(self) -> bool:
         return math.isinf(self.high_rad)
+
+    @property
+    def resting_rad(self) -> float:
+        """Where the load hangs, or the nearest angle to that within the range."""
+        return min(max(-self.load.offset_rad, self.low_rad), self.high_rad)
 
     @property
     def actuator(self) -> Actuator:
@@ -83,6 +88,16 @@ class Bench:
     @property
     def period_s(self) -> float:
         return 1 / self.rate_hz
+
+    @property
+    def max_current_a(self) -> list[float]:
+        """Per joint: what a stalled servo draws at the effort limit."""
+        return [self.limits.max_effort * joint.supply_v / joint.actuator.resistance_ohm for joint in self.joints]
+
+    def without_emulated_twins(self) -> "Bench":
+        """The bench as it is known for a real servo."""
+        joints = (replace(joint, twin=None) if joint.twin and joint.twin.emulated else joint for joint in self.joints)
+        return replace(self, joints=tuple(joints))
 
     def check_control(self, control: Control) -> None:
         for joint in self.joints:

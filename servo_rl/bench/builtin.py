@@ -1,9 +1,12 @@
 """The benches that simulation and the mock use when the user names none."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from servo_rl.bench import Bench
-from servo_rl.bench.file import parse_bench
+from servo_rl.bench.file import load_bench, parse_bench
+from servo_rl.errors import SetupError
 
 
 def _servo(name: str, servo_id: int, model: str, mass_kg: float, length_m: float, vertical: bool) -> dict[str, Any]:
@@ -29,3 +32,14 @@ BENCHES: dict[str, dict[str, Any]] = {
 
 def builtin_bench(name: str = "lever") -> Bench:
     return parse_bench({"baud": 1_000_000, **BENCHES[name]})
+
+
+def choose_bench(given: Bench | Path | str | None, builtin: str, backend: str, port: str | None = None) -> Bench:
+    """The user's bench, or a built-in one where nothing real can move."""
+    if given is None and backend == "servo":
+        raise SetupError("A real servo needs a bench file (--bench). `servo-rl calibrate` writes one.")
+    if given is None:
+        return builtin_bench(builtin)
+    bench = given if isinstance(given, Bench) else load_bench(given)
+    bench = replace(bench, port=port or bench.port)
+    return bench.without_emulated_twins() if backend == "servo" else bench

@@ -104,9 +104,13 @@ def _joint(servo: ServoTable, load: Load, bench: BenchTable, twin_folder: Path |
     supply_v = bench.supply_v or model.nominal_v
     lowest_v, highest_v = model.supply_range_v
     if not lowest_v <= supply_v <= highest_v:
-        raise SetupError(f"supply_v = {supply_v:g} is outside the {model.name}'s rating. Use {lowest_v} to {highest_v}.")
+        raise SetupError(
+            f"supply_v = {supply_v:g} is outside the {model.name}'s rating. Use {lowest_v} to {highest_v}."
+        )
     if bench.limits.max_temp_c > model.max_temp_c:
-        raise SetupError(f"limits.max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less.")
+        raise SetupError(
+            f"limits.max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less."
+        )
     low_rad, high_rad = _range_rad(servo, model, zero)
     return Joint(
         name=servo.name or f"{model.name} id {servo.id}",
@@ -134,7 +138,9 @@ def _twin(path: Path, model: ServoModel) -> Twin:
 
 def _range_rad(servo: ServoTable, model: ServoModel, zero: int) -> tuple[float, float]:
     if servo.continuous == (servo.range_deg is not None):
-        raise SetupError("give either range_deg = [low, high] or continuous = true. `servo-rl calibrate` finds a range.")
+        raise SetupError(
+            "give either range_deg = [low, high] or continuous = true. `servo-rl calibrate` finds a range."
+        )
     if servo.range_deg is None:
         return -math.inf, math.inf
     low_deg, high_deg = servo.range_deg

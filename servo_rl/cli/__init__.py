@@ -1,0 +1,23 @@
+"""The `servo-rl` command. Each command imports what it needs only when it runs, so `--help` is quick."""
+
+import io
+import os
+import sys
+
+import typer
+
+app = typer.Typer(
+    help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the networks are too small to gain from threads
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    app(prog_name="servo-rl")

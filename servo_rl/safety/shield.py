@@ -25,7 +25,7 @@ class Shield:
         self._max_effort = np.full((rigs, len(bench.joints)), bench.limits.max_effort)
         # What arming writes to the servo, per joint: its profile speed, and the largest current that we ask for.
         self.profile_speed_rad_s = self._goal.top_speed_rad_s
-        self.max_current_a = bench.limits.max_effort / self._response.duty_per_amp
+        self.max_current_a = np.array(bench.max_current_a)
 
     def reset(self, angle_rad: Array, which: Mask | None = None) -> None:
         """Forget the past: the rigs (those in `which`) were just armed or placed, at rest at `angle_rad`."""

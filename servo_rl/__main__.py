@@ -1,0 +1,3 @@
+from servo_rl.cli import main
+
+main()

@@ -1,0 +1,75 @@
+"""What every command shares: signals, the live display, one message for a failure, the result and the exit code."""
+
+import json
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from typing import Any
+
+import typer
+
+from servo_rl.errors import Interrupted, ServoRLError, SetupError
+from servo_rl.monitor import Monitor, Quit, ending_of
+
+
+@contextmanager
+def session(as_json: bool, *, live: bool = False) -> Iterator[Monitor]:
+    """Run a command. With `as_json`, stdout gets `monitor.outcome` at the end and all else goes to stderr.
+
+    `live` shows the dashboard. Print results for people after the block, when the dashboard is gone.
+    """
+    monitor = Monitor()
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(_signals_as_exceptions())
+            if as_json:
+                stack.enter_context(redirect_stdout(sys.stderr))
+            if live:
+                from servo_rl.ui.display import display
+
+                stack.enter_context(display(monitor))
+            yield monitor
+    except typer.Exit:
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        raise typer.Exit(_report_failure(error, monitor.outcome, as_json)) from None
+    if as_json:
+        print(json.dumps(monitor.outcome), flush=True)
+
+
+def _report_failure(error: BaseException, outcome: dict[str, Any], as_json: bool) -> int:
+    cause, ended = ending_of(error)
+    with suppress(OSError):  # after a hang-up there is no terminal to tell
+        if not isinstance(error, ServoRLError | Quit | KeyboardInterrupt):
+            traceback.print_exception(error)
+        printable = "".join(each if each.isprintable() or each == "\n" else "?" for each in ended.reason)
+        print(f"Error: {printable}" if isinstance(error, SetupError) else printable, file=sys.stderr)
+        if "run" in outcome:
+            print(f"The run so far is in {outcome['run']}.", file=sys.stderr)
+        if as_json:
+            print(json.dumps(outcome | {"stopped": cause, "message": ended.reason}), flush=True)
+    return ended.exit_code
+
+
+@contextmanager
+def _signals_as_exceptions() -> Iterator[None]:
+    """The first signal unwinds the command. Later ones are ignored, so that nothing cuts the clean-up short."""
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # `nohup` asks for SIGHUP to be ignored.
+    wanted = [number for number in numbers if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    received = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise Interrupted(number)
+
+    earlier = {number: signal.signal(number, interrupt) for number in wanted}
+    try:
+        yield
+    finally:
+        if not received:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)

@@ -1,0 +1,98 @@
+"""Opening a backend by name. Each one's libraries load only when it is chosen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, get_args
+
+import numpy as np
+
+from servo_rl.backend import DRIVER_BACKENDS, Backend, BackendName
+from servo_rl.bench import Bench
+from servo_rl.errors import SetupError, suggest
+from servo_rl.monitor import Monitor, Quit
+from servo_rl.servos.models import Control
+
+if TYPE_CHECKING:
+    from servo_rl.hardware.emulator import EmulatedBus
+
+
+def open_backend(
+    name: BackendName,
+    bench: Bench,
+    control: Control,
+    monitor: Monitor | None = None,
+    *,
+    rigs: int = 1,
+    randomise: np.random.Generator | None = None,
+    render_mode: str | None = None,
+    mock_bus: "EmulatedBus | None" = None,
+) -> Backend:
+    """With `randomise`, a simulator draws new true parameters for a rig each time that it is re-posed."""
+    if name not in get_args(BackendName):
+        raise SetupError(f"Unknown backend {name!r}. {suggest(str(name), get_args(BackendName))}")
+    if render_mode and name != "bullet":
+        raise SetupError(f"Only the bullet backend can render, not {name}. Pass backend='bullet'.")
+    if name == "servo":
+        from servo_rl.hardware.servo import ServoBackend
+
+        return ServoBackend(bench.without_emulated_twins(), control, monitor or Monitor())
+    if name == "mock":
+        from servo_rl.hardware.mock import MockBackend
+
+        return MockBackend(bench, control, monitor or Monitor(), mock_bus)
+
+    from servo_rl.env.simulated import SimulatedBackend
+    from servo_rl.sim.randomise import nominal, randomised
+
+    parameters = partial(randomised, bench, rng=randomise) if randomise else partial(nominal, bench)
+    if name == "bullet":
+        from servo_rl.sim.bullet import BulletRigs
+
+        return SimulatedBackend(bench, control, rigs, partial(BulletRigs, bench, render_mode=render_mode), parameters)
+    from servo_rl.sim.chain import Chains
+
+    return SimulatedBackend(bench, control, rigs, Chains, parameters)
+
+
+@contextmanager
+def closing(backend: Backend) -> Iterator[Backend]:
+    """A normal end lowers the load first. Anything else cuts torque at once."""
+    try:
+        yield backend
+    except Quit:
+        backend.close()
+        raise
+    except BaseException:
+        backend.abort()
+        raise
+    backend.close()
+
+
+@dataclass
+class Connector:
+    """One servo or simulator that a workflow opens several times, such as once for each control mode."""
+
+    name: BackendName
+    monitor: Monitor = field(default_factory=Monitor)
+    mock_bus: "EmulatedBus | None" = None  # made on first use and then kept, so that the mock stays the same servo
+    opened: list[Backend] = field(default_factory=list)
+
+    @property
+    def drives_servo(self) -> bool:
+        return self.name in DRIVER_BACKENDS
+
+    def __call__(
+        self, bench: Bench, control: Control, rigs: int = 1, randomise: np.random.Generator | None = None
+    ) -> Backend:
+        if self.name == "mock" and self.mock_bus is None:
+            from servo_rl.hardware.emulator import EmulatedBus
+
+            self.mock_bus = EmulatedBus.from_bench(bench)
+        backend = open_backend(
+            self.name, bench, control, self.monitor, rigs=rigs, randomise=randomise, mock_bus=self.mock_bus
+        )
+        if self.drives_servo:
+            self.opened.append(backend)
+        return backend

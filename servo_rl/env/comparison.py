@@ -1,0 +1,72 @@
+"""A policy beside the stock controller, on the same targets and the same rigs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from servo_rl.backend import Array
+from servo_rl.bench import Bench
+from servo_rl.env.backends import Connector, closing
+from servo_rl.env.episodes import Episodes
+from servo_rl.env.evaluation import Actor, Result, Rollouts, judge, roll_out, stock_task
+from servo_rl.recording import Log, logs_from
+from servo_rl.tasks import Task
+
+MOST_RIGS = {"fast": 4096, "bullet": 128, "mock": 1, "servo": 1}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    policy: Result
+    stock: Result
+
+    def summary(self) -> dict[str, Any]:
+        return {"policy": self.policy.summary(), "stock": self.stock.summary()}
+
+
+@dataclass
+class Trial:
+    """A fixed set of episodes that any number of controllers can be put through."""
+
+    task: Task  # its own bench scales observations and draws goals
+    bench: Bench  # the rig, whose limits the shield holds
+    connect: Connector
+    episodes: int
+    seed: int
+    randomise: bool = False
+    goal_rad: Array | None = None
+    keep_log: Callable[[Log], None] | None = None
+    _stock: Rollouts | None = None
+
+    def compare(self, actor: Actor) -> Comparison:
+        return Comparison(self.judge(actor), judge(self.task, self.stock(), self.stock()))
+
+    def judge(self, actor: Actor) -> Result:
+        rollouts = self._roll_out(self.task, actor, self.connect)
+        return judge(self.task, rollouts, self.stock() if self.task.judged_against_stock else None)
+
+    def stock(self) -> Rollouts:
+        if self._stock is None:
+            # A position loop can only stall under a load that it cannot lift, so a real servo is spared that.
+            connect = Connector("fast") if self.task.continuous and self.connect.drives_servo else self.connect
+            self._stock = self._roll_out(stock_task(self.task), None, connect)
+        return self._stock
+
+    def _roll_out(self, like: Task, actor: Actor | None, connect: Connector) -> Rollouts:
+        rounds = -(-self.episodes // MOST_RIGS[connect.name])
+        task = type(like)(like.bench, like.control, -(-self.episodes // rounds))
+        randomise = np.random.default_rng([self.seed, 1]) if self.randomise else None
+        with closing(connect(self.bench, task.control, task.rigs, randomise)) as backend:
+
+            def keep_logs(readings: list[Any]) -> None:
+                if self.keep_log and connect.drives_servo:
+                    for log in logs_from(readings, self.bench, task.control, backend.profile_speed_rad_s):
+                        self.keep_log(log)
+
+            episodes = Episodes(task, backend, connect.monitor, seed=self.seed)
+            rollouts = roll_out(
+                episodes, actor, rounds, repose=not connect.drives_servo, goal_rad=self.goal_rad, after_round=keep_logs
+            )
+        return Rollouts(*(array[: self.episodes] for array in vars(rollouts).values()))

@@ -1,0 +1,121 @@
+"""The one loop in which a task meets a backend."""
+
+import math
+import time
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from servo_rl.backend import Array, Backend, Mask, Reading
+from servo_rl.errors import SetupError
+from servo_rl.events import Motion
+from servo_rl.monitor import Monitor
+from servo_rl.tasks.base import Observation, Task
+
+STILL_FOR_S = 0.16  # longer than any delay, so a move that has not begun is not taken for one that has ended
+STILL_COUNTS = 1.5
+SLOWEST_SETTLING_S = 2.0
+HANGING_STILL_FOR_S, SLOWEST_HANGING_S = 0.6, 20.0
+MOTION_EVENT_GAP_S = 0.02
+
+
+class Episodes:
+    """Runs `task` on every rig of `backend`. Set `recording` to a list to have every reading appended to it."""
+
+    def __init__(
+        self,
+        task: Task,
+        backend: Backend,
+        monitor: Monitor | None = None,
+        *,
+        seed: int | None = None,
+        training: bool = False,
+    ) -> None:
+        self.task, self.backend, self.monitor, self.training = task, backend, monitor or Monitor(), training
+        self.rng = np.random.default_rng(seed)
+        self.recording: list[Reading] | None = None
+        self.paused_since_reset = False  # the episode has a gap in time, so its transitions must not be learned from
+        self.reading: Reading
+        self._next_motion_event_s = 0.0
+
+    def reset(self, which: Mask | None = None, *, repose: bool = True, goal_rad: Array | None = None) -> Observation:
+        """Start episodes on the rigs in `which`, or on all. A real servo is never re-posed."""
+        self.monitor.check()
+        task = self.task
+        which = np.ones(task.rigs, bool) if which is None else which
+        pose_rad = np.zeros((task.rigs, task.joints))
+        # Drawn even if unused, so that a seed gives the same goals on every backend.
+        pose_rad[which] = task.draw_pose(self.rng, int(which.sum()), self.training)
+        self.reading = self.backend.reset(pose_rad if repose else None, which)
+        if task.continuous and not repose:
+            self._wait_until_still(np.zeros_like(pose_rad), HANGING_STILL_FOR_S, SLOWEST_HANGING_S)
+        if self.recording is not None:
+            self.recording[:] = [self.reading]
+        self.paused_since_reset = False
+        task.begin(which, self.reading, self.rng, goal_rad)
+        return task.observe()
+
+    def step(self, action: ArrayLike, goal_rad: Array | None = None) -> tuple[Observation, Array, Mask, Mask]:
+        """Observation, reward, terminated and truncated. Finished rigs wait for their `reset`."""
+        task = self.task
+        action = self._checked(action)
+        self.send(task.request(action))
+        task.advance(action, self.reading, goal_rad)
+        terminated = task.terminated()
+        return task.observe(), task.reward(), terminated, (task.steps >= task.episode_steps) & ~terminated
+
+    def send(self, request: Array) -> None:
+        """Give the backend one of the task's steps: a control period, or a whole move."""
+        if self.task.waits_for_moves:
+            crossing_s = 4 * float(self.task.half_range_rad.max()) / self.task.max_speed_rad_s
+            self._wait_until_still(request, STILL_FOR_S, crossing_s + SLOWEST_SETTLING_S)
+        else:
+            self._tick(request)
+
+    def _checked(self, action: ArrayLike) -> Array:
+        try:
+            values = np.asarray(action, np.float64).reshape(self.task.rigs, self.task.joints)
+        except (TypeError, ValueError):
+            raise SetupError(f"An action is {self.task.joints} number(s) in [-1, 1], not {action!r}.") from None
+        # Infinity must reach the shield as what it is, not as a full-scale command.
+        return np.where(np.isfinite(values), values.clip(-1, 1), np.nan)
+
+    def _wait_until_still(self, request: Array, still_for_s: float, longest_s: float) -> None:
+        bench = self.task.bench
+        tolerance_rad = STILL_COUNTS * np.array([joint.model.rad_per_count for joint in bench.joints])
+        anchor_rad, goal_anchor = self.reading.angle_rad, np.full_like(request, np.inf)
+        still_s = np.zeros(len(request))
+        for _ in range(math.ceil(longest_s * bench.rate_hz)):
+            reading = self._tick(request)
+            setpoint = reading.command.setpoint if reading.command else request
+            moved = np.maximum(np.abs(reading.angle_rad - anchor_rad), np.abs(setpoint - goal_anchor)) > tolerance_rad
+            anchor_rad, goal_anchor = (
+                np.where(moved, reading.angle_rad, anchor_rad),
+                np.where(moved, setpoint, goal_anchor),
+            )
+            still_s = np.where(moved.any(axis=1), 0.0, still_s + bench.period_s)
+            if still_s.min() >= still_for_s - 1e-9:
+                return
+
+    def _tick(self, request: Array) -> Reading:
+        if self.monitor.paused.is_set():
+            self.backend.rest()
+            self.paused_since_reset = True
+        self.monitor.check()
+        self.reading = self.backend.step(request)
+        if self.recording is not None:
+            self.recording.append(self.reading)
+        if self.monitor.watched and time.monotonic() >= self._next_motion_event_s:
+            self._next_motion_event_s = time.monotonic() + MOTION_EVENT_GAP_S
+            self.monitor.emit(motion_event(self.task, self.reading))
+        return self.reading
+
+
+def motion_event(task: Task, reading: Reading) -> Motion:
+    joints = task.bench.joints
+    return Motion(
+        names=[joint.name for joint in joints],
+        angle_deg=np.degrees(reading.angle_rad[0]).round(2).tolist(),
+        goal_deg=np.degrees(task.goal_rad[0]).round(2).tolist(),
+        range_deg=[None if j.continuous else [math.degrees(j.low_rad), math.degrees(j.high_rad)] for j in joints],
+    )

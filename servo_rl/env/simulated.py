@@ -1,0 +1,66 @@
+"""The `fast` and `bullet` backends: a simulator behind the shield, seen through an encoder."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from servo_rl.backend import Array, Mask, Reading, Simulator
+from servo_rl.bench import Bench
+from servo_rl.safety.shield import Shield
+from servo_rl.servos.models import Control
+from servo_rl.sim.randomise import Parameters
+from servo_rl.sim.servos import Servos, armed_firmware, make_servos
+
+
+class SimulatedBackend:
+    def __init__(
+        self,
+        bench: Bench,
+        control: Control,
+        rigs: int,
+        make_simulator: Callable[[Servos], Simulator],
+        draw_parameters: Callable[[int], Parameters],
+    ) -> None:
+        """`draw_parameters(count)` gives the true parameters of that many rigs, each time that they are re-posed."""
+        self._shield = Shield(bench, control, rigs)
+        self.profile_speed_rad_s = self._shield.profile_speed_rad_s
+        firmware = armed_firmware(bench, control, self.profile_speed_rad_s)
+        self.simulator = make_simulator(make_servos(firmware, rigs, bench.rate_hz))
+        self._draw_parameters = draw_parameters
+        self._period_s = bench.period_s
+        self._rad_per_count = np.array([joint.model.rad_per_count for joint in bench.joints])
+        resting_rad = np.tile([joint.resting_rad for joint in bench.joints], (rigs, 1))
+        self._reading = Reading(0.0, resting_rad, np.zeros_like(resting_rad))
+        self.reset(resting_rad)
+
+    def reset(self, pose_rad: Array | None = None, which: Mask | None = None) -> Reading:
+        speed_rad_s = self._reading.speed_rad_s
+        if pose_rad is not None:
+            which = np.ones(len(pose_rad), bool) if which is None else which
+            self.simulator.place(pose_rad[which], which, *self._draw_parameters(int(which.sum())))
+            self._shield.reset(self._encoder_rad(), which)
+            speed_rad_s = np.where(which[:, None], 0.0, speed_rad_s)
+        self._reading = Reading(self._reading.time_s, self._encoder_rad(), speed_rad_s)
+        return self._reading
+
+    def step(self, request: Array) -> Reading:
+        before = self._reading
+        command = self._shield.limit(request, before)
+        self.simulator.send(command.setpoint, command.effort_cap)
+        self.simulator.advance(self._period_s)
+        angle_rad = self._encoder_rad()
+        speed_rad_s = (angle_rad - before.angle_rad) / self._period_s
+        self._reading = Reading(before.time_s + self._period_s, angle_rad, speed_rad_s, command)
+        return self._reading
+
+    def rest(self) -> None:
+        """Simulated time passes only in `step`."""
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    def abort(self) -> None:
+        self.close()
+
+    def _encoder_rad(self) -> Array:
+        return np.asarray(np.rint(self.simulator.angle_rad / self._rad_per_count) * self._rad_per_count)

@@ -1,0 +1,99 @@
+"""A trained policy: a small network in NumPy, and the bench that it was trained for."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from servo_rl.bench import Bench, Joint
+from servo_rl.errors import SetupError
+from servo_rl.policy.controller import Controller
+from servo_rl.servos.models import Control
+from servo_rl.tasks import TASKS, Task
+
+Floats = NDArray[np.float32]
+RANGE_SLACK_RAD = 1e-6
+
+
+@dataclass(frozen=True)
+class Network:
+    layers: tuple[tuple[Floats, Floats], ...]  # weights [inputs, outputs] and biases
+    activation: Literal["tanh", "relu"]  # between layers
+    squash: Literal["tanh", "clip"]  # after the last one: SAC's actions, or PPO's
+
+    def __call__(self, observation: ArrayLike) -> Floats:
+        values = np.asarray(observation, np.float32)
+        for weights, biases in self.layers[:-1]:
+            values = values @ weights + biases
+            values = np.tanh(values) if self.activation == "tanh" else np.maximum(values, 0)
+        weights, biases = self.layers[-1]
+        values = values @ weights + biases
+        return np.tanh(values) if self.squash == "tanh" else np.minimum(np.maximum(values, -1), 1)
+
+
+@dataclass(frozen=True)
+class Policy:
+    network: Network
+    task: str  # the built-in task that it was trained on, or that a user's task extends
+    control: Control
+    bench: Bench  # holds the gains, the rate, and the ranges and limits that scale observations and actions
+    layout: tuple[str, ...]
+    own_task: str | None = None  # a user's `file.py:Class`, as a reminder. It is never imported from here.
+
+    @classmethod
+    def trained_on(cls, task: Task, network: Network, own_task: str | None = None) -> "Policy":
+        return cls(network, task.name, task.control, task.bench, tuple(task.layout()), own_task)
+
+    def __call__(self, observation: ArrayLike) -> Floats:
+        """The action for one observation, or for a batch."""
+        if np.shape(observation)[-1:] != (len(self.layout),):
+            raise SetupError(
+                f"This {self.task} policy takes {len(self.layout)} numbers, not an array of shape "
+                f"{np.shape(observation)}. Pass the observation of its own env."
+            )
+        return self.network(observation)
+
+    def controller(self, task: type[Task] | None = None) -> Controller:
+        """For use in your own loop, with no env and no port."""
+        return Controller(self.task_for(self.bench, task), self.network)
+
+    def task_for(self, bench: Bench, task: type[Task] | None = None, control: Control | None = None) -> Task:
+        """The task as this policy learned it, after checking that it suits `bench`."""
+        task = task or TASKS[self.task]
+        if task.name != self.task:
+            raise SetupError(f"The policy was trained for {self.task}, not {task.name}. Train one for {task.name}.")
+        if control not in (None, self.control):
+            raise SetupError(f"The policy was trained in {self.control} control, not {control}. Use {self.control}.")
+        if mismatch := self._mismatch(bench):
+            raise SetupError(f"The policy does not suit this bench: {mismatch}. Train one with this bench file.")
+        bench.check_control(self.control)
+        instance = task(self.bench, self.control)
+        if tuple(instance.layout()) != self.layout:
+            remedy = f"Name its task with --task {self.own_task}" if self.own_task else "Use the task it was trained on"
+            raise SetupError(f"The policy observes {', '.join(self.layout)}, which {task.__name__} does not. {remedy}.")
+        return instance
+
+    def _mismatch(self, bench: Bench) -> str | None:
+        own = self.bench
+        if len(bench.joints) != len(own.joints):
+            return f"it drives {len(own.joints)} joint(s), and the bench has {len(bench.joints)}"
+        if bench.rate_hz != own.rate_hz:
+            return f"its rate is {own.rate_hz:g} Hz, and the bench's rate_hz is {bench.rate_hz:g}"
+        for trained, joint in zip(own.joints, bench.joints, strict=True):
+            within = (
+                joint.low_rad - RANGE_SLACK_RAD <= trained.low_rad
+                and trained.high_rad <= joint.high_rad + RANGE_SLACK_RAD
+            )
+            if not within or trained.continuous != joint.continuous:
+                return f"its range is {_range_text(trained)}, and that of {joint.name!r} is {_range_text(joint)}"
+            if self.control == "position" and trained.model.name == joint.model.name and trained.gains != joint.gains:
+                return f"it learned with {trained.gains}, and {joint.name!r} has {joint.gains}"
+        return None
+
+
+def _range_text(joint: Joint) -> str:
+    return (
+        "continuous" if joint.continuous else f"{math.degrees(joint.low_rad):g}° to {math.degrees(joint.high_rad):g}°"
+    )

@@ -1,0 +1,78 @@
+"""The policy file: safetensors weights, with JSON in its header. Nothing in it can run."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from servo_rl.bench.snapshot import from_snapshot, to_snapshot
+from servo_rl.errors import SetupError
+from servo_rl.files import check_version, read_bytes, write_atomically
+from servo_rl.policy import Floats, Network, Policy
+from servo_rl.tasks import TASKS
+
+FORMAT_VERSION = 1
+FILE_NAME = "policy.safetensors"
+LIMIT_MB = 100
+
+
+def save_policy(policy: Policy, path: Path) -> None:
+    tensors = {}
+    for index, (weights, biases) in enumerate(policy.network.layers):
+        tensors[f"layer{index}.weights"] = np.ascontiguousarray(weights, np.float32)
+        tensors[f"layer{index}.biases"] = np.ascontiguousarray(biases, np.float32)
+    description = json.dumps(
+        {
+            "format_version": FORMAT_VERSION,
+            "task": policy.task,
+            "own_task": policy.own_task,
+            "control": policy.control,
+            "observation": policy.layout,
+            "activation": policy.network.activation,
+            "squash": policy.network.squash,
+            "bench": to_snapshot(policy.bench),
+            "weights_crc32": _checksum(tensors),
+        }
+    )
+    write_atomically(path, safetensors.numpy.save(tensors, {"servo_rl": description}))
+
+
+def load_policy(path: Path | str) -> Policy:
+    """Read a policy file, or the policy of a run folder."""
+    path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    content = read_bytes(path, "policy file", LIMIT_MB)
+    try:
+        tensors = safetensors.numpy.load(content)
+        with safe_open(path, "numpy") as file:
+            description = json.loads(file.metadata()["servo_rl"])
+        check_version(description["format_version"], FORMAT_VERSION, path, "policy file")
+        return _policy(tensors, description)
+    except SetupError:
+        raise
+    except (SafetensorError, LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        raise SetupError(
+            f"{path} is damaged, or is not a servo-rl policy ({error}). Copy it again, or train a new one."
+        ) from None
+
+
+def _policy(tensors: dict[str, Floats], description: dict[str, Any]) -> Policy:
+    if _checksum(tensors) != description["weights_crc32"]:
+        raise ValueError("its weights do not match their checksum")
+    layers = tuple((tensors[f"layer{i}.weights"], tensors[f"layer{i}.biases"]) for i in range(len(tensors) // 2))
+    network = Network(layers, description["activation"], description["squash"])
+    if network.activation not in ("tanh", "relu") or network.squash not in ("tanh", "clip"):
+        raise ValueError("it names an unknown activation")
+    bench, layout = from_snapshot(description["bench"]), tuple(description["observation"])
+    task = TASKS[description["task"]](bench, description["control"])
+    action = network(np.zeros(len(layout)))
+    if action.shape != (task.joints,) or not np.isfinite(action).all():
+        raise ValueError("its network gives no valid action")
+    return Policy(network, task.name, task.control, bench, layout, description["own_task"])
+
+
+def _checksum(tensors: dict[str, Floats]) -> int:
+    return zlib.crc32(b"".join(tensors[name].tobytes() for name in sorted(tensors)))

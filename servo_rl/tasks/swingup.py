@@ -1,0 +1,59 @@
+"""A pendulum too heavy for its servo to lift."""
+
+import math
+
+import numpy as np
+
+from servo_rl.backend import Array, Mask
+from servo_rl.bench import Bench
+from servo_rl.errors import SetupError
+from servo_rl.servos.models import Control
+from servo_rl.tasks.base import Task
+
+TOLERANCE_RAD = math.radians(15)
+TYPICAL_SPEED_RAD_S = 8.0
+CHATTER_COST = 0.05
+
+
+class SwingUp(Task):
+    """Swing the pendulum up and balance it."""
+
+    name = "swingup"
+    controls = ("pwm", "current")
+    builtin_bench = "pendulum"
+    continuous = True
+    episode_s = 6.0
+    judged_s = 2.0
+
+    def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
+        super().__init__(bench, control, rigs)
+        joint = bench.joints[0]
+        load = joint.declared_load if joint.declared_load.gravity_nm else joint.load
+        if not load.gravity_nm:
+            raise SetupError("swingup needs a pendulum. Give the bench a [servo.load] with vertical = true.")
+        self.hanging_rad = -load.offset_rad
+
+    def draw_pose(self, rng: np.random.Generator, count: int, training: bool) -> Array:
+        spread_rad = math.pi if training else math.radians(2)
+        return self.hanging_rad + rng.uniform(-spread_rad, spread_rad, (count, 1))
+
+    def draw_goal(self, rng: np.random.Generator, count: int) -> Array:
+        return np.full((count, 1), self.hanging_rad + math.pi)
+
+    def goal_from_degrees(self, goal_deg: object) -> Array:
+        raise SetupError("The goal of swingup is always upright. Leave the goal out.")
+
+    def features(self) -> dict[str, Array]:
+        return {
+            "cos_error": np.cos(self.error_rad),
+            "sin_error": np.sin(self.error_rad),
+            "speed": self.speed_rad_s / TYPICAL_SPEED_RAD_S,
+            "last_action": self.action,
+        }
+
+    def reward(self) -> Array:
+        chatter = np.square(self.action - self.previous_action)[:, 0]
+        return np.asarray(-self.miss() / math.pi - CHATTER_COST * chatter)
+
+    def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
+        return np.asarray(misses.max(axis=0) <= TOLERANCE_RAD)

@@ -1,0 +1,69 @@
+"""SenseAct's Tracker, made harder."""
+
+import numpy as np
+
+from servo_rl.backend import Array, Mask, Reading
+from servo_rl.bench import Bench
+from servo_rl.servos.models import Control
+from servo_rl.tasks.settle import Settle
+from servo_rl.tasks.targets import Targets
+
+SHARE_OF_STOCK_ERROR = 0.25
+STRAY_START_SHARE = 0.15
+TYPICAL_TURN_S = 0.6  # scales the goal's acceleration
+
+
+class Track(Settle):
+    """Follow a smooth random target under load. The policy is told nothing of the target's future."""
+
+    name = "track"
+    episode_s = 4.0
+    judged_s = 3.5
+    goal_fraction = 0.7
+    judged_against_stock = True
+
+    def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
+        super().__init__(bench, control, rigs)
+        reach_rad = self.goal_fraction * float(self.half_range_rad[0])
+        self.targets = Targets(self.episode_steps, bench.period_s, reach_rad, self.max_speed_rad_s)
+        self.path_rad = np.zeros((rigs, self.episode_steps + 1))
+        self.goal_speed_rad_s = np.zeros_like(self.goal_rad)
+        self.goal_acceleration_rad_s2 = np.zeros_like(self.goal_rad)
+
+    def draw_pose(self, rng: np.random.Generator, count: int, training: bool) -> Array:
+        # Some training episodes start far from the target, as a run does when its goal jumps.
+        stray = rng.random((count, 1)) < (STRAY_START_SHARE if training else 0.0)
+        return np.where(stray, self.draw_goal(rng, count), self.centre_rad)
+
+    def begin(self, which: Mask, reading: Reading, rng: np.random.Generator, goal_rad: Array | None = None) -> None:
+        still = goal_rad is not None
+        self.path_rad[which] = goal_rad if still else self.centre_rad + self.targets.draw(rng, int(which.sum()))
+        super().begin(which, reading, rng, self.path_rad[which, :1])
+        self.goal_speed_rad_s[which] = self.goal_acceleration_rad_s2[which] = 0.0
+
+    def next_goal(self) -> Array:
+        return self.path_rad[np.arange(self.rigs), np.minimum(self.steps, self.episode_steps), None]
+
+    def advance(self, action: Array, reading: Reading, goal_rad: Array | None = None) -> None:
+        earlier_rad, earlier_rad_s = self.goal_rad, self.goal_speed_rad_s
+        super().advance(action, reading, goal_rad)
+        speed_rad_s = (self.goal_rad - earlier_rad) * self.bench.rate_hz
+        # A goal that jumps, starts or stops says nothing about where it is heading.
+        self.goal_speed_rad_s = np.where(np.abs(speed_rad_s) < self.max_speed_rad_s, speed_rad_s, 0.0)
+        smooth = self.goal_speed_rad_s * earlier_rad_s != 0
+        self.goal_acceleration_rad_s2 = (self.goal_speed_rad_s - earlier_rad_s) * smooth * self.bench.rate_hz
+
+    def features(self) -> dict[str, Array]:
+        goal_speed = self.goal_speed_rad_s * (2 / self.max_speed_rad_s)
+        return super().features() | {
+            "goal_speed": goal_speed,
+            "goal_acceleration": self.goal_acceleration_rad_s2 * (TYPICAL_TURN_S / self.max_speed_rad_s),
+        }
+
+    def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
+        assert stock_misses is not None
+        # No controller can be asked to track closer than the encoder can see.
+        floor_rad = self.bench.joints[0].model.rad_per_count
+        return np.asarray(
+            misses.mean(axis=0) <= np.maximum(SHARE_OF_STOCK_ERROR * stock_misses.mean(axis=0), floor_rad)
+        )
