@@ -31,6 +31,7 @@ class Log:
     effort_cap: Array
     torque_on: Mask
     joint_name: str = ""
+    start_speed_rad_s: float = 0.0
 
 
 def logs_from(readings: Sequence[Reading], bench: Bench, control: Control, profile_speed_rad_s: Array) -> list[Log]:
@@ -54,6 +55,7 @@ def logs_from(readings: Sequence[Reading], bench: Bench, control: Control, profi
             effort_cap=effort_cap[:, index],
             torque_on=np.ones(len(time_s), bool),
             joint_name=joint.name,
+            start_speed_rad_s=float(readings[0].speed_rad_s[0, index]),
         )
         for index, joint in enumerate(bench.joints)
     ]

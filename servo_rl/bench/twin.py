@@ -10,6 +10,7 @@ from servo_rl.files import read_json, write_json
 from servo_rl.servos.parameters import Actuator, Load
 
 FORMAT_VERSION = 1
+NO_LOAD = Load()
 
 
 class Member(NamedTuple):
@@ -25,6 +26,7 @@ class Twin:
     members: tuple[Member, ...]  # the best fit first
     mae_deg: float
     emulated: bool = False  # fitted to the mock, so it says nothing about a real servo
+    rig: Load = NO_LOAD  # what the test rig adds to a load that a log names: its own arm, and a mounting error
 
     @property
     def actuator(self) -> Actuator:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 GRAVITY_M_S2 = 9.80665
+MAX_DELAY_S = 0.12  # the longest delay that is simulated
 
 
 class Actuator(NamedTuple):

@@ -5,27 +5,29 @@ The motor and friction equations are BAM's (Duclusaud, Passault, Padois and Ly, 
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from servo_rl.sim.jit import inline
+from servo_rl.sim.smooth import clip, fade
 
 OFF, POSITION, PWM, CURRENT = range(4)
 MODES = {"position": POSITION, "pwm": PWM, "current": CURRENT}
 MAX_STEP_S = 0.005
 
-FIRMWARE = np.dtype(
-    [
-        ("mode", np.float64),
-        ("p_gain", np.float64),  # duty per rad
-        ("i_gain", np.float64),  # duty per rad·s
-        ("d_gain", np.float64),  # duty per rad/s
-        ("profile_speed_rad_s", np.float64),  # 0 is unlimited, as in the registers
-        ("profile_acceleration_rad_s2", np.float64),
-        ("supply_v", np.float64),
-    ]
-)
+
+class Firmware(NamedTuple):
+    mode: float
+    p_gain: float  # duty per rad
+    i_gain: float  # duty per rad·s
+    d_gain: float  # duty per rad/s
+    profile_speed_rad_s: float  # 0 is unlimited, as in the registers
+    profile_acceleration_rad_s2: float
+    supply_v: float
+
+
+FIRMWARE = np.dtype([(name, np.float64) for name in Firmware._fields])
 STATE = np.dtype(
     [
         ("setpoint", np.float64),  # the command in force
@@ -38,11 +40,6 @@ STATE = np.dtype(
         ("heat_c", np.float64),  # above the room's temperature
     ]
 )
-
-
-@inline
-def clip(value: float, bound: float) -> float:
-    return min(max(value, -bound), bound)
 
 
 @inline
@@ -96,5 +93,5 @@ def friction_budget(servo: Any, speed_rad_s: float, motor_nm: float, external_nm
             static_nm += servo.external_quadratic_per_nm * external_nm**2
         else:
             static_nm += servo.motor_quadratic_per_nm * motor_nm**2
-    stillness = math.exp(-(abs(speed_rad_s / servo.stribeck_speed_rad_s) ** servo.stribeck_exponent))
+    stillness = fade(abs(speed_rad_s / servo.stribeck_speed_rad_s), servo.stribeck_exponent)
     return float(sliding_nm + stillness * static_nm)

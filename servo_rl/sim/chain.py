@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask
 from servo_rl.servos.parameters import LOAD
-from servo_rl.sim.actuator import MAX_STEP_S, clip, friction_budget, motor_torque
+from servo_rl.sim.actuator import MAX_STEP_S, friction_budget, motor_torque
 from servo_rl.sim.jit import inline, kernel
 from servo_rl.sim.servos import Servos, deliver, restart, send
+from servo_rl.sim.smooth import clip, cos, sin
 
 
 class Chains:
@@ -23,7 +24,7 @@ class Chains:
         self.angle_rad = np.zeros(shape)
         self.speed_rad_s = np.zeros(shape)
         self.push_nm = np.zeros(shape)  # an outside torque, such as a hand
-        self._advance = _advance_arms if coupled and shape[1] == 2 else _advance_levers
+        self._advance = advance_arms if coupled and shape[1] == 2 else advance_levers
 
     def place(self, pose_rad: Array, which: Mask, actuators: NDArray[np.void], loads: NDArray[np.void]) -> None:
         restart(self.servos, pose_rad, which, actuators)
@@ -45,18 +46,29 @@ class Chains:
 
 @inline
 def lever_speed(
-    servo: Any, firmware: Any, state: Any, load: Any, angle_rad: float, speed_rad_s: float, push_nm: float, step_s: float
+    servo: Any,
+    firmware: Any,
+    state: Any,
+    load: Any,
+    angle_rad: float,
+    speed_rad_s: float,
+    push_nm: float,
+    step_s: float,
 ) -> float:
     """The speed of one link after one step."""
-    external_nm = push_nm - load.gravity_nm * math.sin(angle_rad + load.offset_rad)
+    external_nm = push_nm - load.gravity_nm * sin(angle_rad + load.offset_rad)
     motor_nm = motor_torque(servo, firmware, state, angle_rad, speed_rad_s, step_s)
     speed_per_nm = step_s / (servo.armature_kg_m2 + load.inertia_kg_m2)
     free_rad_s = speed_rad_s + (motor_nm + external_nm) * speed_per_nm
-    return float(free_rad_s - clip(free_rad_s, friction_budget(servo, speed_rad_s, motor_nm, external_nm) * speed_per_nm))
+    return float(
+        free_rad_s - clip(free_rad_s, friction_budget(servo, speed_rad_s, motor_nm, external_nm) * speed_per_nm)
+    )
 
 
 @kernel
-def _advance_levers(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, step_s: float, steps: int) -> None:
+def advance_levers(
+    servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, step_s: float, steps: int
+) -> None:
     rigs, joints = angles.shape
     # Rigs are the inner loop: they do not depend on each other, so the processor overlaps them.
     for joint in range(joints):
@@ -66,7 +78,14 @@ def _advance_levers(servos: Any, loads: Any, angles: Array, speeds: Array, push:
                 at = rig, joint
                 deliver(servos, rig, joint, (step + 0.5) * step_s)
                 speeds[at] = lever_speed(
-                    servos.actuators[at], firmware, servos.states[at], loads[at], angles[at], speeds[at], push[at], step_s
+                    servos.actuators[at],
+                    firmware,
+                    servos.states[at],
+                    loads[at],
+                    angles[at],
+                    speeds[at],
+                    push[at],
+                    step_s,
                 )
                 angles[at] += speeds[at] * step_s
 
@@ -80,18 +99,20 @@ def _drive(servos: Any, rig: int, joint: int, angle: float, speed: float, extern
 
 
 @kernel
-def _advance_arms(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, step_s: float, steps: int) -> None:
+def advance_arms(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, step_s: float, steps: int) -> None:
     for step in range(steps):
         for rig in range(len(angles)):
             deliver(servos, rig, 0, (step + 0.5) * step_s)
             deliver(servos, rig, 1, (step + 0.5) * step_s)
             inner, outer = loads[rig, 0], loads[rig, 1]
             q1, q2, w1, w2 = angles[rig, 0], angles[rig, 1], speeds[rig, 0], speeds[rig, 1]
-            outer_nm = -outer.gravity_nm * math.sin(q1 + q2 + outer.offset_rad)
-            inner_nm = outer_nm + outer.gravity_nm * math.sin(q1 + outer.offset_rad)
-            inner_nm -= inner.gravity_nm * math.sin(q1 + inner.offset_rad)
-            along, across = outer.coupling_kg_m2 * math.cos(q2), outer.coupling_kg_m2 * math.sin(q2)
-            net1, budget1 = _drive(servos, rig, 0, q1, w1, push[rig, 0] + inner_nm + across * w2 * (2 * w1 + w2), step_s)
+            outer_nm = -outer.gravity_nm * sin(q1 + q2 + outer.offset_rad)
+            inner_nm = outer_nm + outer.gravity_nm * sin(q1 + outer.offset_rad)
+            inner_nm -= inner.gravity_nm * sin(q1 + inner.offset_rad)
+            along, across = outer.coupling_kg_m2 * cos(q2), outer.coupling_kg_m2 * sin(q2)
+            net1, budget1 = _drive(
+                servos, rig, 0, q1, w1, push[rig, 0] + inner_nm + across * w2 * (2 * w1 + w2), step_s
+            )
             net2, budget2 = _drive(servos, rig, 1, q2, w2, push[rig, 1] + outer_nm - across * w1 * w1, step_s)
 
             m11 = servos.actuators[rig, 0].armature_kg_m2 + inner.inertia_kg_m2 + 2 * (along - outer.coupling_kg_m2)

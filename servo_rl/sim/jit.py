@@ -1,14 +1,21 @@
 """numba's decorators with our settings, and with the decorated function's type kept."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# numba's cache watches only a kernel's own file, so the files that kernels inline from go into its name.
+_INLINED_FILES = ("actuator.py", "chain.py", "servos.py", "smooth.py", "../servos/parameters.py")
+_INLINED_DIGEST = zlib.crc32(b"".join((Path(__file__).parent / name).read_bytes() for name in _INLINED_FILES))
+
 
 def kernel(function: Function) -> Function:
+    function.__qualname__ += f"_{_INLINED_DIGEST:08x}"
     return cast(Function, njit(cache=True, fastmath=True, nogil=True, error_model="numpy")(function))
 
 

@@ -28,7 +28,12 @@ def make_servos(firmware: NDArray[np.void], rigs: int, commands_per_s: float) ->
     shape, slots = (rigs, len(firmware)), 2 + int(IN_FLIGHT_S * commands_per_s)
     history = (slots, *shape)
     return Servos(
-        np.zeros(shape, ACTUATOR), firmware, np.zeros(shape, STATE), np.zeros(history), np.zeros(history), np.ones(slots)
+        np.zeros(shape, ACTUATOR),
+        firmware,
+        np.zeros(shape, STATE),
+        np.zeros(history),
+        np.zeros(history),
+        np.ones(slots),
     )
 
 

@@ -1,0 +1,45 @@
+"""What a log's servo name tells us: the firmware's control law, and where a fit should start."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from servo_rl.bench.twin import Twin
+from servo_rl.errors import SetupError
+from servo_rl.recording import Log
+from servo_rl.servos.models import ServoModel, find_model
+
+_FEETECH = re.compile(r"(sts?|scs|sms?|hls?)\d+")
+
+
+class Motor(NamedTuple):
+    name: str
+    model: ServoModel  # a relative's, for a servo that we cannot drive
+
+    @property
+    def known(self) -> bool:
+        return self.name == self.model.name
+
+
+def find_motor(name: str) -> Motor:
+    """Takes our models' names, BAM's, and those of other Feetech servos, which share the STS3215's control law."""
+    bare = re.sub(r"[^a-z0-9]|dynamixel|feetech|waveshare", "", name.lower())
+    try:
+        model = find_model("XL330-M288" if bare == "xl330" else bare)
+    except SetupError:
+        model = find_model("STS3215" if _FEETECH.match(bare) else name)
+        return Motor(bare.upper(), model)
+    return Motor(model.name, model)
+
+
+def motor_of(logs: Sequence[Log], twin: Twin | None = None) -> Motor:
+    """The one kind of servo that all the logs, and the twin, describe."""
+    if not logs:
+        raise SetupError("There are no logs. Name log files, or a folder that holds some.")
+    motors = {motor.name: motor for motor in map(find_motor, dict.fromkeys(log.model for log in logs))}
+    if len(motors) > 1:
+        raise SetupError(f"The logs are of different servos ({', '.join(motors)}). Give the logs of one servo.")
+    (motor,) = motors.values()
+    if twin and find_motor(twin.model).name != motor.name:
+        raise SetupError(f"The twin is of a {twin.model}, but the logs are of a {motor.name}. Fit a twin to them.")
+    return motor

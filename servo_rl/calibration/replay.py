@@ -1,0 +1,58 @@
+"""Scoring a twin on logs: each is rolled out whole, from its header, its first sample and its commands."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from servo_rl.backend import Array
+from servo_rl.bench.twin import Twin
+from servo_rl.calibration.motors import motor_of
+from servo_rl.calibration.rollout import LANES, Candidates, roll_out, script_of
+from servo_rl.errors import SetupError
+from servo_rl.recording import Log
+from servo_rl.servos.parameters import Load
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One log, measured against simulated."""
+
+    log: Log
+    simulated_rad: Array  # at the log's own times
+
+    @property
+    def mae_deg(self) -> float:
+        error_rad = np.abs(self.simulated_rad - self.log.angle_rad)
+        return math.degrees(np.average(error_rad, weights=time_shares(self.log.time_s)))
+
+
+@dataclass(frozen=True)
+class Replay:
+    traces: tuple[Trace, ...]
+
+    @property
+    def mae_deg(self) -> float:
+        """The mean absolute error over time, and then over logs."""
+        return float(np.mean([trace.mae_deg for trace in self.traces]))
+
+
+def time_shares(time_s: Array) -> Array:
+    """The fraction of a log's time that is nearest to each sample. Sample rates are uneven."""
+    edges_s = np.concatenate([time_s[:1], (time_s[1:] + time_s[:-1]) / 2, time_s[-1:]])
+    return np.asarray(np.diff(edges_s) / (time_s[-1] - time_s[0]))
+
+
+def replay(twin: Twin, logs: Sequence[Log]) -> Replay:
+    motor_of(logs, twin)
+    if twin.load is None and any(log.load is None for log in logs):
+        raise SetupError(
+            "A log names no load, and the twin has none of its own because it was fitted to several. "
+            "Give the load with --mass-kg and --length-m."
+        )
+    best = (twin.actuator, twin.load or Load(), twin.rig)
+    candidates = Candidates(*(np.array(part, float)[:, None].repeat(LANES, axis=1) for part in best))
+    scripts = (script_of([log], [np.arange(len(log.time_s))]) for log in logs)
+    angles_rad = (roll_out(script, candidates)[:, 0].copy() for script in scripts)
+    return Replay(tuple(map(Trace, logs, angles_rad)))

@@ -1,0 +1,149 @@
+"""Logs rolled out from their commands, for many candidate parameter vectors at once."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from servo_rl.backend import Array
+from servo_rl.calibration.motors import find_motor
+from servo_rl.recording import Log
+from servo_rl.servos.parameters import MAX_DELAY_S, Actuator, Load
+from servo_rl.sim.actuator import MAX_STEP_S, MODES, OFF, STATE, Firmware
+from servo_rl.sim.chain import lever_speed
+from servo_rl.sim.jit import inline, kernel
+from servo_rl.sim.smooth import clip
+
+LANES = 32  # candidates rolled out side by side
+STEP_S = MAX_STEP_S
+RUNAWAY_RAD_S = 200.0  # keeps an absurd candidate finite
+
+# A block holds a row per field and a column per candidate, so that a loop over candidates compiles to SIMD.
+_FIELDS = (*Actuator._fields, *Load._fields, *(STATE.names or ()), "angle_rad", "speed_rad_s")
+_LOAD_ROW, _STATE_ROW = len(Actuator._fields), len(Actuator._fields) + len(Load._fields)
+_LANE = from_dtype(
+    np.dtype({"names": _FIELDS, "formats": ["f8"] * len(_FIELDS), "offsets": 8 * LANES * np.arange(len(_FIELDS))})
+)
+_HEADER = np.dtype(
+    [
+        *(
+            (name, np.float64)
+            for name in ("p", "i", "d", "profile_speed_rad_s", "supply_v", "angle_rad", "speed_rad_s")
+        ),
+        ("load", np.float64, len(Load._fields)),
+        *((name, np.int64) for name in ("names_load", "steps", "samples")),
+    ]
+)
+
+
+class Candidates(NamedTuple):
+    """Each is [fields, LANES]."""
+
+    actuators: Array
+    loads: Array  # for the logs that name no load
+    rigs: Array  # added to the load that a log names
+
+
+class Script(NamedTuple):
+    """All that a rollout may know of some logs, laid end to end: headers, first samples, commands and sample times."""
+
+    headers: NDArray[np.void]
+    commands: Array  # [steps, (mode, setpoint, effort cap)]
+    times_s: Array
+
+
+def script_of(logs: Sequence[Log], rows: Sequence[NDArray[np.intp]]) -> Script:
+    """`rows` are the rows of each log at which an angle is wanted."""
+    commands = [_commands(log) for log in logs]
+    headers = [_header(log, len(steps), len(kept)) for log, steps, kept in zip(logs, commands, rows, strict=True)]
+    times_s = [log.time_s[kept] - log.time_s[0] for log, kept in zip(logs, rows, strict=True)]
+    return Script(np.array(headers, _HEADER), np.concatenate(commands), np.concatenate(times_s))
+
+
+def roll_out(script: Script, candidates: Candidates) -> Array:
+    """Angles as [samples, LANES]."""
+    angles_rad = np.empty((len(script.times_s), LANES))
+    trace_rad = np.empty((script.headers["steps"].max() + 1, LANES))
+    _roll_out(*script, *candidates, np.empty((len(_FIELDS), LANES)), trace_rad, angles_rad)
+    return angles_rad
+
+
+def _header(log: Log, steps: int, samples: int) -> tuple[Any, ...]:
+    gains = np.multiply(log.gains, find_motor(log.model).model.duty_per_gain)
+    start = log.angle_rad[0], log.start_speed_rad_s
+    return (*gains, log.profile_speed_rad_s, log.supply_v, *start, log.load or Load(), bool(log.load), steps, samples)
+
+
+def _commands(log: Log) -> Array:
+    """Each command holds until the next. A step that straddles two gets their mean, as in `sim.servos.deliver`."""
+    time_s = log.time_s - log.time_s[0]
+    edges_s = STEP_S * np.arange(int((time_s[-1] + MAX_DELAY_S) / STEP_S) + 3)
+    ends_s = np.append(time_s, edges_s[-1])
+
+    def means(values: Array) -> Array:
+        integral = np.append(0.0, np.cumsum(values * np.diff(ends_s)))
+        return np.diff(np.interp(edges_s, ends_s, integral)) / STEP_S
+
+    modes = np.where(means(log.torque_on.astype(float)) > 0.5, MODES[log.control], OFF)
+    return np.column_stack([modes, means(log.setpoint), means(log.effort_cap)])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _lane(_typing: Any, block: Any, column: Any) -> Any:
+    """A column of a block as a record, which is the form that the actuator model takes."""
+
+    def address(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        first = builder.gep(context.make_array(block)(context, builder, arguments[0]).data, [arguments[1]])
+        return builder.bitcast(first, context.get_value_type(_LANE))
+
+    return _LANE(block, column), address
+
+
+@kernel
+def _roll_out(
+    headers: Any, commands: Array, times_s: Array, actuators: Array, loads: Array, rigs: Array,
+    block: Array, trace_rad: Array, angles_rad: Array,
+) -> None:  # fmt: skip
+    first_step = first_sample = 0
+    for header in headers:
+        for column in range(LANES):
+            for row in range(_LOAD_ROW):
+                block[row, column] = actuators[row, column]
+            for row in range(len(loads)):
+                named = header.load[row] + rigs[row, column]
+                block[_LOAD_ROW + row, column] = named if header.names_load else loads[row, column]
+            for row in range(_STATE_ROW, len(block)):
+                block[row, column] = 0.0
+            lane = _lane(block, column)
+            lane.angle_rad = trace_rad[0, column] = header.angle_rad + header.speed_rad_s * max(lane.delay_s, 0.0)
+            lane.speed_rad_s, lane.profile_rad = header.speed_rad_s, commands[first_step, 1]
+        for step in range(header.steps):
+            _step(block, header, commands, first_step + step)
+            for column in range(LANES):
+                trace_rad[step + 1, column] = _lane(block, column).angle_rad
+        for sample in range(first_sample, first_sample + header.samples):
+            for column in range(LANES):
+                # Delaying every command gives the same motion later, so candidates share commands and differ here.
+                late_s = times_s[sample] - _lane(block, column).delay_s
+                steps = max(late_s, 0.0) * (1 / STEP_S)
+                whole = np.uint32(steps)
+                before, after = trace_rad[whole, column], trace_rad[whole + np.uint32(1), column]
+                coasted_rad = min(late_s, 0.0) * header.speed_rad_s
+                angles_rad[sample, column] = before + (after - before) * (steps - whole) + coasted_rad
+        first_step += header.steps
+        first_sample += header.samples
+
+
+@inline
+def _step(block: Array, header: Any, commands: Array, step: int) -> None:
+    mode, setpoint, effort_cap = commands[step, 0], commands[step, 1], commands[step, 2]
+    firmware = Firmware(mode, header.p, header.i, header.d, header.profile_speed_rad_s, 0.0, header.supply_v)
+    for column in range(LANES):
+        lane = _lane(block, column)
+        lane.setpoint, lane.effort_cap = setpoint, effort_cap
+        speed_rad_s = lever_speed(lane, firmware, lane, lane, lane.angle_rad, lane.speed_rad_s, 0.0, STEP_S)
+        lane.speed_rad_s = clip(speed_rad_s, RUNAWAY_RAD_S)
+        lane.angle_rad += lane.speed_rad_s * STEP_S
