@@ -17,7 +17,6 @@ from servo_rl.servos.models import ServoModel, find_model
 from servo_rl.servos.parameters import GRAVITY_M_S2, Load
 
 MIN_SPAN_DEG = 10.0
-DEFAULT_BAUD = 57600
 
 
 def load_bench(path: Path | str, port: str | None = None, *, twins: bool = True) -> Bench:
@@ -87,7 +86,7 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
     return Bench(
         joints=tuple(joints),
         port=table.port,
-        baud=table.baud or DEFAULT_BAUD,
+        baud=table.baud or joints[0].model.factory_baud,
         rate_hz=table.rate_hz,
         limits=Limits(math.radians(limits.max_speed_deg_s), limits.max_effort, limits.max_temp_c),
         budget=Budget(**table.budget.model_dump()),

@@ -6,35 +6,58 @@ import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench
+from servo_rl.safety.duty_model import LOOK_AHEAD_S, DutyModel
 from servo_rl.safety.response import Response
 
-EDGE_MARGIN_RAD = math.radians(3)
+EDGE_MARGIN_RAD = math.radians(1.5)  # for each joint of the rig: joints throw each other about
+SPEED_FRACTION = 0.8
+APPROACH_S = 0.1  # with APPROACH_LAGS, the time constant of the approach to an end
+APPROACH_LAGS = 2.0
+BRAKING_GAIN = 0.5
+SLOW_SHAFT_S = 0.15  # a shaft slower than this may be pushed harder than its steady speed needs
+DOUBT_MARGIN = 1.5  # standard deviations
 
 
 class DutyLimit:
     def __init__(self, bench: Bench, response: Response, rigs: int) -> None:
         self._response = response
-        self._low_rad = np.array([joint.low_rad for joint in bench.joints]) + EDGE_MARGIN_RAD
-        self._high_rad = np.array([joint.high_rad for joint in bench.joints]) - EDGE_MARGIN_RAD
-        self._top_speed_rad_s = 0.75 * bench.limits.max_speed_rad_s
+        self._model = DutyModel(response, bench.period_s, rigs)
+        margin_rad = np.minimum(EDGE_MARGIN_RAD * len(bench.joints), 0.02 * (response.high_rad - response.low_rad))
+        self._ends_rad = np.array([response.low_rad + margin_rad, response.high_rad - margin_rad])[:, None]
+        self._top_speed_rad_s = SPEED_FRACTION * bench.limits.max_speed_rad_s
         self._max_effort = bench.limits.max_effort
-        self._stiffness = np.maximum(response.lag_s / 0.15 - 1, 0.3)
-        self._duty = np.zeros((rigs, len(bench.joints)))
+        self._approach_s = APPROACH_S + APPROACH_LAGS * response.lag_s
+        self._pushing_gain = np.maximum(response.lag_s / SLOW_SHAFT_S - 1, 0.0)
 
-    def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
-        self._duty[rigs] = 0.0
+    def reset(self, rigs: Mask | slice) -> None:
+        self._model.reset(rigs)
 
     def bounds(self, reading: Reading) -> tuple[Array, Array]:
-        return self.towards(self._low_rad, reading), self.towards(self._high_rad, reading)
+        """The lowest and the highest duty. Call it once for each reading."""
+        self._model.update(reading)
+        speeds_rad_s = self._speed_towards(self._ends_rad, reading)
+        (lowest, highest), doubt = self._duty_for(speeds_rad_s, reading)
+        brake = BRAKING_GAIN * (speeds_rad_s - reading.speed_rad_s) / self._response.free_speed_rad_s
+        lowest = lowest + np.maximum(brake[0], 0) + DOUBT_MARGIN * doubt[0]
+        highest = highest + np.minimum(brake[1], 0) - DOUBT_MARGIN * doubt[1]
+        # Doubt can leave no duty that is sure to be safe both ways. The middle is then the best guess.
+        middle = (lowest + highest) / 2
+        cap = self._max_effort
+        return np.minimum(lowest, middle).clip(-cap, cap), np.maximum(highest, middle).clip(-cap, cap)
 
     def towards(self, target_rad: Array, reading: Reading) -> Array:
-        response = self._response
-        speed = (target_rad - reading.angle_rad - 0.04 * reading.speed_rad_s) / 0.32
-        speed = np.clip(speed, -self._top_speed_rad_s, self._top_speed_rad_s)
-        duty = (speed + self._stiffness * (speed - reading.speed_rad_s)) / response.free_speed_rad_s
-        duty += response.gravity_duty * np.sin(reading.angle_rad + response.offset_rad)
-        return np.clip(duty, -self._max_effort, self._max_effort)
+        return self._duty_for(self._speed_towards(target_rad, reading), reading)[0]
 
     def apply(self, duty: Array) -> Array:
-        self._duty[:] = duty
+        self._model.applied_duty[:] = duty
         return duty
+
+    def _speed_towards(self, target_rad: Array, reading: Reading) -> Array:
+        ahead_rad = reading.angle_rad + LOOK_AHEAD_S * reading.speed_rad_s
+        return np.asarray(
+            ((target_rad - ahead_rad) / self._approach_s).clip(-self._top_speed_rad_s, self._top_speed_rad_s)
+        )
+
+    def _duty_for(self, speed_rad_s: Array, reading: Reading) -> tuple[Array, Array]:
+        duty, doubt = self._model.duty_for(speed_rad_s)
+        return duty + self._pushing_gain * (speed_rad_s - reading.speed_rad_s) / self._response.free_speed_rad_s, doubt

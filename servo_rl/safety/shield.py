@@ -30,7 +30,10 @@ class Shield:
     def reset(self, angle_rad: Array, which: Mask | None = None) -> None:
         """Forget the past: the rigs (those in `which`) were just armed or placed, at rest at `angle_rad`."""
         rigs = slice(None) if which is None else which
-        (self._goal if self.control == "position" else self._duty).reset(angle_rad[rigs], rigs)
+        if self.control == "position":
+            self._goal.reset(angle_rad[rigs], rigs)
+        else:
+            self._duty.reset(rigs)
 
     def limit(self, request: Array, reading: Reading) -> Command:
         """The nearest safe command to `request`: an angle [rad], a duty or a current [A]."""
@@ -60,7 +63,7 @@ class Shield:
         """The current loop raises duty as the shaft speeds up, so the duty bounds go to the servo as its PWM cap."""
         lowest, highest = self._duty.bounds(reading)
         current_a = np.clip(request_a, -self.max_current_a, self.max_current_a)
-        wanted = current_a * self._response.duty_per_amp + reading.speed_rad_s / self._response.free_speed_rad_s
+        wanted = current_a * self._response.duty_per_amp + reading.speed_rad_s * self._response.back_emf_duty_s
         duty = self._duty.apply(np.clip(wanted, lowest, highest))
         # The cap has no sign, so it keeps duty within the bounds only where they straddle zero.
         cap = np.where(wanted > 0, highest, -lowest)
