@@ -1,0 +1,218 @@
+"""Emulated servos on one wire, with a virtual clock, faults on demand, and the truth about their shafts."""
+
+import math
+import random
+import threading
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from servo_rl.backend import Array
+from servo_rl.bench import Bench, Joint
+from servo_rl.errors import SetupError
+from servo_rl.hardware.emulator.classic import AxSeries, MxSeries, StsSeries, Xl320
+from servo_rl.hardware.emulator.encoder import Encoder
+from servo_rl.hardware.emulator.faults import parse_faults
+from servo_rl.hardware.emulator.firmware import Firmware
+from servo_rl.hardware.emulator.instructions import Answer, obey
+from servo_rl.hardware.emulator.link import BITS_PER_BYTE, EmulatedSerial, Reply
+from servo_rl.hardware.emulator.packets import Receiver
+from servo_rl.hardware.emulator.saboteur import Saboteur
+from servo_rl.hardware.emulator.shafts import Mount, Shafts, Stats
+from servo_rl.hardware.emulator.x_series import XSeries
+from servo_rl.servos import tables
+from servo_rl.servos.models import ServoModel
+from servo_rl.servos.parameters import Actuator, Load
+from servo_rl.servos.registers import Family, Reg
+from servo_rl.sim.actuator import MAX_STEP_S
+
+LONGEST_STRETCH_S = 0.05  # between two looks of the firmware at its supply and temperature
+BAUD_TOLERANCE = 0.03
+REST_INSET_RAD = math.radians(2)  # a load that would hang outside its range starts this far inside it
+NO_LOAD = Load()
+
+FIRMWARE: dict[Family, type[Firmware]] = {
+    tables.X_SERIES: XSeries,
+    tables.XL_320: Xl320,
+    tables.AX_SERIES: AxSeries,
+    tables.MX_SERIES: MxSeries,
+    tables.STS_SERIES: StsSeries,
+}
+
+ExtraTorque = Callable[[Array, Array, float], ArrayLike]  # from angles, speeds and the time, to N·m per joint
+
+
+class EmulatedBus:
+    """Arrays are [joints], in the bench's frame. Any thread may call it."""
+
+    def __init__(self, servos: list[Firmware], shafts: Shafts, latency_s: float, seed: int) -> None:
+        self.servos = servos
+        self.latency_s = latency_s  # the adapter holds each reply for this long
+        self.now_s = 0.0
+        self.extra_torque_nm: ExtraTorque | None = None
+        self._shafts = shafts
+        self._saboteur = Saboteur(servos, random.Random(seed))
+        self._receivers = Receiver(1), Receiver(2)
+        self._last_byte_s = -math.inf
+        self._lock = threading.RLock()
+
+    @classmethod
+    def from_bench(
+        cls,
+        bench: Bench,
+        actuators: Sequence[Actuator] | None = None,
+        loads: Sequence[Load] | None = None,
+        latency_s: float = 0.001,
+        seed: int = 0,
+    ) -> Self:
+        """The servos that `bench` describes. `actuators` and `loads` are the truth, if the bench has it wrong."""
+        joints = bench.without_emulated_twins().joints
+        actuators = actuators or [joint.actuator for joint in joints]
+        loads = loads or [joint.load for joint in joints]
+        mounts: list[Mount] = []
+        for joint, actuator, load in zip(joints, actuators, loads, strict=True):
+            mounts.append(_mount(joint, actuator, load, sum(inner.start_rad for inner in mounts)))
+        shafts = Shafts(mounts, coupled=True)
+        servos = [
+            _servo(joint.model, shafts, index, joint.id, bench.baud, joint.zero, joint.direction)
+            for index, joint in enumerate(joints)
+        ]
+        return cls(servos, shafts, latency_s, seed)
+
+    @classmethod
+    def factory_fresh(
+        cls,
+        models: ServoModel | Sequence[ServoModel],
+        ids: Sequence[int] = (1,),
+        baud: int | None = None,
+        actuator: Actuator | None = None,
+        load: Load = NO_LOAD,
+        latency_s: float = 0.001,
+        seed: int = 0,
+    ) -> Self:
+        """Separate servos at the middle of their travel: one model for all of `ids`, or one for each."""
+        models = [models] * len(ids) if isinstance(models, ServoModel) else models
+        shafts = Shafts([Mount(actuator or model.actuator, load, model.nominal_v) for model in models], coupled=False)
+        servos = [
+            _servo(model, shafts, index, servo_id, baud or model.factory_baud, model.counts // 2, 1)
+            for index, (model, servo_id) in enumerate(zip(models, ids, strict=True))
+        ]
+        return cls(servos, shafts, latency_s, seed)
+
+    @property
+    def angle_rad(self) -> Array:
+        with self._lock:
+            return np.array(self._shafts.chains.angle_rad[0])
+
+    @property
+    def speed_rad_s(self) -> Array:
+        with self._lock:
+            return np.array(self._shafts.chains.speed_rad_s[0])
+
+    @property
+    def stats(self) -> Stats:
+        with self._lock:
+            return self._shafts.stats
+
+    @property
+    def unplugged(self) -> bool:
+        return self._saboteur.unplugged
+
+    def reset_stats(self) -> None:
+        with self._lock:
+            self._shafts.reset_stats()
+
+    def place(self, pose_rad: ArrayLike) -> None:
+        """Put the shafts at rest at `pose_rad`. A limp servo keeps its old goal, and a powered one holds the pose."""
+        with self._lock:
+            self._shafts.place(np.full(len(self.servos), np.ravel(pose_rad), float))
+            for servo in self.servos:
+                if servo.torque_on:
+                    servo.hold_here()
+                    servo.refresh()
+                servo.shaft.skip_delay()
+
+    def inject(self, faults: str) -> None:
+        """See `faults.parse_faults` for the text."""
+        with self._lock:
+            self._saboteur.plan(parse_faults(faults), self.now_s)
+
+    def open_serial(self, baud: int) -> EmulatedSerial:
+        return EmulatedSerial(self, baud)
+
+    def advance(self, seconds: float) -> None:
+        with self._lock:
+            end_s = self.now_s + seconds
+            while self.now_s < end_s:
+                coupled_to_python = self.extra_torque_nm or self._saboteur.sagging
+                until_s = min(end_s, self.now_s + (MAX_STEP_S if coupled_to_python else LONGEST_STRETCH_S))
+                self._run_until(min(until_s, self._saboteur.next_s, *[servo.deadline_s for servo in self.servos]))
+
+    def transmit(self, data: bytes, baud: int) -> list[Reply]:
+        """Put the host's bytes on the wire, and wait until the last has gone. Returns the replies to come."""
+        with self._lock:
+            byte_s, silence_s = BITS_PER_BYTE / baud, self.now_s - self._last_byte_s
+            self.advance(len(data) * byte_s)
+            self._last_byte_s = self.now_s
+            answers = []
+            for receiver in self._receivers:
+                if listeners := [servo for servo in self.servos if self._hears(servo, receiver.protocol, baud)]:
+                    for packet in receiver.feed(data, silence_s):
+                        answers += obey(packet, receiver.protocol, listeners)
+            self._saboteur.catch_up(self.now_s)
+            return self._replies(answers, byte_s)
+
+    def _hears(self, servo: Firmware, protocol: int, baud: int) -> bool:
+        awake = servo.protocol == protocol and self.now_s >= servo.awake_s and "cable" not in servo.faults
+        return awake and abs(servo.baud - baud) <= BAUD_TOLERANCE * baud
+
+    def _replies(self, answers: list[Answer], byte_s: float) -> list[Reply]:
+        replies, sent_s = [], self.now_s
+        for servo, data in answers:
+            sent_s += servo.return_delay_s + len(data) * byte_s
+            collides = any(other is not servo and other.id == servo.id for other, _ in answers)
+            replies.append(self._saboteur.spoil(servo, Reply(sent_s + self.latency_s, data), collides))
+        return [reply for reply in replies if reply.data]
+
+    def _run_until(self, until_s: float) -> None:
+        chains = self._shafts.chains
+        if self.extra_torque_nm:
+            chains.push_nm[0] = self.extra_torque_nm(chains.angle_rad[0], chains.speed_rad_s[0], self.now_s)
+        # Rounded, so that a rollout repeats exactly whatever the clock read when it began.
+        if seconds := round(until_s - self.now_s, 7):
+            self._shafts.advance(seconds)
+        if self.extra_torque_nm:
+            chains.push_nm[0] = 0.0
+        self.now_s = until_s
+        for servo in self.servos:
+            servo.tick(until_s)
+            if until_s >= servo.deadline_s:
+                servo.trip_watchdog()
+        self._saboteur.catch_up(until_s)
+
+
+def _mount(joint: Joint, actuator: Actuator, load: Load, inner_rad: float) -> Mount:
+    hangs_rad = -load.offset_rad - inner_rad if load.gravity_nm else 0.0
+    low_rad, high_rad = joint.low_rad + REST_INSET_RAD, joint.high_rad - REST_INSET_RAD
+    start_rad = min(max(hangs_rad, low_rad), high_rad)
+    if not joint.supported:
+        return Mount(actuator, load, joint.supply_v, start_rad)
+    return Mount(actuator, load, joint.supply_v, start_rad, (low_rad, high_rad))
+
+
+def _servo(
+    model: ServoModel, shafts: Shafts, index: int, servo_id: int, baud: int, zero: int, direction: int
+) -> Firmware:
+    lowest_code, highest_code = model.registers[Reg.BAUD_RATE].limits or (0, 0)
+    codes = {rate: code for code, rate in model.family.baud_codes.items() if lowest_code <= code <= highest_code}
+    if baud not in codes:
+        raise SetupError(f"The {model.name} cannot use {baud} baud. Choose from: {', '.join(map(str, sorted(codes)))}.")
+    lowest_id, highest_id = model.registers[Reg.ID].limits or (0, 0)
+    if not lowest_id <= servo_id <= highest_id:
+        raise SetupError(f"The {model.name} cannot have id {servo_id}. Use {lowest_id} to {highest_id}.")
+    servo = FIRMWARE[model.family](model, shafts.each[index], Encoder(zero, direction, model.rad_per_count))
+    servo.set(Reg.ID, servo_id)
+    servo.set(Reg.BAUD_RATE, codes[baud])
+    return servo

@@ -1,0 +1,96 @@
+"""The text that names faults, shared by `EmulatedBus.inject` and `servo-rl emulate --fault`."""
+
+import math
+import re
+from typing import NamedTuple
+
+from servo_rl.errors import SetupError, suggest
+from servo_rl.servos.registers import Fault
+
+SYNTAX = "KIND[=VALUE][@START[..END]][#ID]"
+LATE_S = 0.045
+ALERTS = {fault.name.lower(): fault for fault in Fault}
+
+
+class Kind(NamedTuple):
+    meaning: str
+    default: float = 1.0
+    lowest: float = 1.0
+    highest: float = 1.0
+    lasts: bool = True  # until END; otherwise it strikes once
+
+
+KINDS = {
+    "lose": Kind("this share of replies never arrives", 1, 0, 1),
+    "corrupt": Kind("this share of replies has a flipped bit", 1, 0, 1),
+    "short": Kind("this share of replies is cut short", 1, 0, 1),
+    "late": Kind("this share of replies comes 45 ms late", 1, 0, 1),
+    "cable": Kind("the data wire is pulled: the servo keeps its power and hears nothing"),
+    "unplug": Kind("the adapter is pulled from the computer"),
+    "alert": Kind(f"the firmware reports one of {', '.join(ALERTS)}", lasts=False),
+    "brownout": Kind("the servo restarts, and is silent for this many seconds", 0, 0, 60, lasts=False),
+    "watchdog": Kind("the bus watchdog trips", lasts=False),
+    "jam": Kind("the shaft cannot turn"),
+    "freeze": Kind("the encoder stops counting"),
+    "jump": Kind("the encoder reads this many degrees too high", 90, -360, 360),
+    "supply": Kind("the supply has this many volts", 0, 0, 25),
+    "sag": Kind("the supply has this many ohms in series", 2, 0, 100),
+    "temperature": Kind("the servo jumps to this many °C, and cools from there", 85, 0, 150, lasts=False),
+    "stuck-torque": Kind("the servo acknowledges torque-off and ignores it"),
+    "inherit": Kind("inherit.REGISTER=N: a setting that an earlier owner left", 1, -(2**31), 2**31 - 1, lasts=False),
+}
+
+_SECONDS = r"\d+(?:\.\d+)?"
+_FAULT = re.compile(
+    r"(?P<kind>[a-z-]+)(?:\.(?P<register>\w+))?(?:=(?P<value>[^@#]+))?"
+    rf"(?:@(?P<on>on\+?)?(?P<start>{_SECONDS})?(?:\.\.(?P<end>{_SECONDS}))?)?(?:#(?P<id>\d{{1,3}}))?"
+)
+
+
+class PlannedFault(NamedTuple):
+    kind: str
+    value: float
+    subject: str  # the alert's cause, or the inherited register
+    start_s: float
+    end_s: float
+    after_torque_on: bool  # the times count from when torque goes on, not from now
+    id: int | None  # None for every servo
+
+
+def parse_faults(text: str) -> list[PlannedFault]:
+    """Faults separated by commas or spaces, such as "lose=0.02, jam@3#2, supply=7@on+1..2"."""
+    return [_fault(word) for word in text.lower().replace(",", " ").split()]
+
+
+def _fault(word: str) -> PlannedFault:
+    match = _FAULT.fullmatch(word)
+    if not match:
+        raise SetupError(f"Cannot read the fault {word!r}. Write {SYNTAX}, as in lose=0.02, jam@3#2 or jam@on+1.")
+    name = match["kind"]
+    if name not in KINDS:
+        raise SetupError(f"Unknown fault {name!r}. {suggest(name, KINDS)}")
+    if (name == "inherit") != bool(match["register"]):
+        raise SetupError(f"Fault {word!r}: inherit, and only inherit, names a register, as in inherit.drive_mode=8.")
+    start_s, end_s = float(match["start"] or 0), float(match["end"] or math.inf)
+    if match["end"] and (end_s <= start_s or not KINDS[name].lasts):
+        raise SetupError(f"Fault {word!r}: only a lasting fault has an end, and it comes after the start.")
+    if name == "alert":
+        value, subject = 1.0, match["value"] or "overload"
+        if subject not in ALERTS:
+            raise SetupError(f"Unknown alert {subject!r}. {suggest(subject, ALERTS)}")
+    else:
+        value, subject = _value(word, match["value"], KINDS[name]), match["register"] or ""
+    return PlannedFault(
+        name, value, subject, start_s, end_s, bool(match["on"]), int(match["id"]) if match["id"] else None
+    )
+
+
+def _value(word: str, text: str | None, kind: Kind) -> float:
+    try:
+        value = kind.default if text is None else float(text)
+    except ValueError:
+        value = math.nan
+    if not kind.lowest <= value <= kind.highest:
+        remedy = "Give no value" if kind.lowest == kind.highest else f"Use {kind.lowest:g} to {kind.highest:g}"
+        raise SetupError(f"Fault {word!r} has a bad value ({kind.meaning}). {remedy}.")
+    return value

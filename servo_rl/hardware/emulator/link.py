@@ -1,0 +1,88 @@
+"""The USB adapter between a host and the emulated bus, shaped like a pyserial port."""
+
+from bisect import insort
+from typing import NamedTuple, Protocol
+
+from serial import PortNotOpenError, SerialException
+
+BITS_PER_BYTE = 10
+POLL_S = 2e-5  # what a read that finds nothing costs, so that a host which polls still sees time pass
+
+
+class Reply(NamedTuple):
+    ready_s: float  # when the host can read it
+    data: bytes
+
+
+class Line(Protocol):
+    """What the adapter needs of the bus."""
+
+    now_s: float
+
+    @property
+    def unplugged(self) -> bool: ...
+
+    def advance(self, seconds: float) -> None: ...
+
+    def transmit(self, data: bytes, baud: int) -> list[Reply]: ...
+
+
+class EmulatedSerial:
+    """Writing takes the bytes' time on the wire, and waiting for a reply advances the bus's clock."""
+
+    def __init__(self, line: Line, baudrate: int) -> None:
+        self.baudrate = baudrate
+        self.timeout: float | None = 0.0
+        self.is_open = True
+        self._line = line
+        self._replies: list[Reply] = []  # soonest first
+
+    @property
+    def next_reply_s(self) -> float | None:
+        return self._replies[0].ready_s if self._replies else None
+
+    @property
+    def in_waiting(self) -> int:
+        self._check()
+        return sum(len(data) for ready_s, data in self._replies if ready_s <= self._line.now_s)
+
+    def write(self, data: bytes | bytearray | list[int]) -> int:
+        self._check()
+        for reply in self._line.transmit(bytes(data), self.baudrate):
+            insort(self._replies, reply, key=lambda each: each.ready_s)
+        return len(data)
+
+    def read(self, size: int = 1) -> bytes:
+        self._check()
+        line, received = self._line, b""
+        deadline_s = float("inf") if self.timeout is None else line.now_s + self.timeout
+        until_s = line.now_s
+        while len(received) < size and self._replies and self._replies[0].ready_s <= deadline_s:
+            ready_s, data = self._replies.pop(0)
+            until_s = max(until_s, ready_s)
+            wanted = size - len(received)
+            received += data[:wanted]
+            if len(data) > wanted:
+                self._replies.insert(0, Reply(min(ready_s, line.now_s), data[wanted:]))
+        if len(received) < size and self.timeout is not None:
+            until_s = deadline_s if received else max(deadline_s, line.now_s + POLL_S)
+        line.advance(until_s - line.now_s)
+        return received
+
+    def reset_input_buffer(self) -> None:
+        """As on a real port, a reply that is still on its way survives."""
+        self._check()
+        self._replies = [reply for reply in self._replies if reply.ready_s > self._line.now_s]
+
+    def flush(self) -> None:
+        """`write` has already waited."""
+        self._check()
+
+    def close(self) -> None:
+        self.is_open = False
+
+    def _check(self) -> None:
+        if not self.is_open:
+            raise PortNotOpenError
+        if self._line.unplugged:
+            raise SerialException("the emulated adapter was unplugged")
