@@ -13,7 +13,7 @@ from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, ServoTable, Table
 from servo_rl.bench.twin import Twin, load_twin
 from servo_rl.errors import SetupError, suggest
 from servo_rl.files import check_version, read_text
-from servo_rl.servos.models import ServoModel, find_model
+from servo_rl.servos.models import GAIN_REGISTERS, Gains, ServoModel, find_model
 from servo_rl.servos.parameters import GRAVITY_M_S2, Load
 
 MIN_SPAN_DEG = 10.0
@@ -119,13 +119,23 @@ def _joint(servo: ServoTable, load: Load, bench: BenchTable, twin_folder: Path |
         direction=servo.direction,
         low_rad=low_rad,
         high_rad=high_rad,
-        gains=model.gains._replace(**servo.gains.model_dump(exclude_none=True)),
+        gains=_gains(servo, model),
         supply_v=supply_v,
         declared_load=load,
         link_m=_link_m(servo),
         supported=servo.load.supported,
         twin=_twin(twin_folder / servo.twin, model) if servo.twin and twin_folder else None,
     )
+
+
+def _gains(servo: ServoTable, model: ServoModel) -> Gains:
+    given = servo.gains.model_dump(exclude_none=True)
+    for name, reg in zip(Gains._fields, GAIN_REGISTERS, strict=True):
+        register = model.registers.get(reg)
+        lowest, highest = register.limits if register and register.limits else (0, 0)
+        if name in given and not lowest <= given[name] <= highest:
+            raise SetupError(f"gains.{name} = {given[name]} does not fit the {model.name}. Use {lowest} to {highest}.")
+    return model.gains._replace(**given)
 
 
 def _twin(path: Path, model: ServoModel) -> Twin:

@@ -21,9 +21,9 @@ class LoadTable(Table):
 
 
 class GainsTable(Table):
-    p: int | None = Field(None, ge=1, le=16383)
-    i: int | None = Field(None, ge=0, le=16383)
-    d: int | None = Field(None, ge=0, le=16383)
+    p: int | None = Field(None, ge=1)
+    i: int | None = Field(None, ge=0)
+    d: int | None = Field(None, ge=0)
 
 
 class ServoTable(Table):

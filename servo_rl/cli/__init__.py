@@ -6,6 +6,8 @@ import sys
 
 import typer
 
+from servo_rl.cli import use
+
 app = typer.Typer(
     help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
     no_args_is_help=True,
@@ -13,6 +15,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command("eval")(use.evaluate)
+app.command()(use.run)
 
 
 def main() -> None:

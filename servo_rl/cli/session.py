@@ -15,10 +15,10 @@ from servo_rl.monitor import Monitor, Quit, ending_of
 
 
 @contextmanager
-def session(as_json: bool, *, live: bool = False) -> Iterator[Monitor]:
+def session(as_json: bool, *, live: bool = False, keys: bool = True) -> Iterator[Monitor]:
     """Run a command. With `as_json`, stdout gets `monitor.outcome` at the end and all else goes to stderr.
 
-    `live` shows the dashboard. Print results for people after the block, when the dashboard is gone.
+    `live` shows the dashboard, and `keys` lets it read stdin. Print results for people after the block, when the dashboard is gone.
     """
     monitor = Monitor()
     try:
@@ -29,7 +29,7 @@ def session(as_json: bool, *, live: bool = False) -> Iterator[Monitor]:
             if live:
                 from servo_rl.ui.display import display
 
-                stack.enter_context(display(monitor))
+                stack.enter_context(display(monitor, keys=keys))
             yield monitor
     except typer.Exit:
         raise

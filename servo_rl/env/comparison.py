@@ -1,20 +1,22 @@
 """A policy beside the stock controller, on the same targets and the same rigs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from servo_rl.backend import Array
+from servo_rl.backend import Array, Reading
 from servo_rl.bench import Bench
 from servo_rl.env.backends import Connector, closing
 from servo_rl.env.episodes import Episodes
-from servo_rl.env.evaluation import Actor, Result, Rollouts, judge, roll_out, stock_task
+from servo_rl.env.evaluation import Actor, Result, Rollouts, control_step, judge, roll_out, stock_task
 from servo_rl.recording import Log, logs_from
 from servo_rl.tasks import Task
 
-MOST_RIGS = {"fast": 4096, "bullet": 128, "mock": 1, "servo": 1}
+MOST_RIGS = {"fast": 4096, "bullet": 128}
+NEAR_START_RAD = math.radians(8)
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,17 @@ class Trial:
     randomise: bool = False
     goal_rad: Array | None = None
     keep_log: Callable[[Log], None] | None = None
+    like_a_servo: bool = False  # a simulator meets the very episodes that a servo would: one rig, never re-posed
     _stock: Rollouts | None = None
 
     def compare(self, actor: Actor) -> Comparison:
         return Comparison(self.judge(actor), judge(self.task, self.stock(), self.stock()))
 
     def judge(self, actor: Actor) -> Result:
-        rollouts = self._roll_out(self.task, actor, self.connect)
-        return judge(self.task, rollouts, self.stock() if self.task.judged_against_stock else None)
+        return judge(self.task, self.roll_out(actor), self.stock() if self.task.judged_against_stock else None)
+
+    def roll_out(self, actor: Actor) -> Rollouts:
+        return self._roll_out(self.task, actor, self.connect)
 
     def stock(self) -> Rollouts:
         if self._stock is None:
@@ -55,18 +60,29 @@ class Trial:
         return self._stock
 
     def _roll_out(self, like: Task, actor: Actor | None, connect: Connector) -> Rollouts:
-        rounds = -(-self.episodes // MOST_RIGS[connect.name])
-        task = type(like)(like.bench, like.control, -(-self.episodes // rounds))
+        one_by_one = connect.drives_servo or self.like_a_servo
+        rounds = self.episodes if one_by_one else math.ceil(self.episodes / MOST_RIGS[connect.name])
+        task = type(like)(like.bench, like.control, math.ceil(self.episodes / rounds))
         randomise = np.random.default_rng([self.seed, 1]) if self.randomise else None
         with closing(connect(self.bench, task.control, task.rigs, randomise)) as backend:
 
-            def keep_logs(readings: list[Any]) -> None:
+            def keep_logs(readings: list[Reading]) -> None:
                 if self.keep_log and connect.drives_servo:
                     for log in logs_from(readings, self.bench, task.control, backend.profile_speed_rad_s):
                         self.keep_log(log)
 
+            if one_by_one and task.judged_against_stock:
+                _go_to_centre(Episodes(task, backend, connect.monitor), actor)
             episodes = Episodes(task, backend, connect.monitor, seed=self.seed)
             rollouts = roll_out(
-                episodes, actor, rounds, repose=not connect.drives_servo, goal_rad=self.goal_rad, after_round=keep_logs
+                episodes, actor, rounds, repose=not one_by_one, goal_rad=self.goal_rad, after_round=keep_logs
             )
         return Rollouts(*(array[: self.episodes] for array in vars(rollouts).values()))
+
+
+def _go_to_centre(episodes: Episodes, actor: Actor | None) -> None:
+    """Moving targets start there, and the first episode should not be judged on the way."""
+    task = episodes.task
+    episodes.reset(repose=False, goal_rad=task.centre_rad)
+    while np.abs(task.error_rad).max() > NEAR_START_RAD and task.steps[0] < task.episode_steps:
+        control_step(episodes, actor)

@@ -36,6 +36,7 @@ class Episodes:
         self.recording: list[Reading] | None = None
         self.paused_since_reset = False  # the episode has a gap in time, so its transitions must not be learned from
         self.reading: Reading
+        self.observation: Observation
         self._next_motion_event_s = 0.0
 
     def reset(self, which: Mask | None = None, *, repose: bool = True, goal_rad: Array | None = None) -> Observation:
@@ -53,7 +54,8 @@ class Episodes:
             self.recording[:] = [self.reading]
         self.paused_since_reset = False
         task.begin(which, self.reading, self.rng, goal_rad)
-        return task.observe()
+        self.observation = task.observe()
+        return self.observation
 
     def step(self, action: ArrayLike, goal_rad: Array | None = None) -> tuple[Observation, Array, Mask, Mask]:
         """Observation, reward, terminated and truncated. Finished rigs wait for their `reset`."""
@@ -61,8 +63,8 @@ class Episodes:
         action = self._checked(action)
         self.send(task.request(action))
         task.advance(action, self.reading, goal_rad)
-        terminated = task.terminated()
-        return task.observe(), task.reward(), terminated, (task.steps >= task.episode_steps) & ~terminated
+        self.observation, terminated = task.observe(), task.terminated()
+        return self.observation, task.reward(), terminated, (task.steps >= task.episode_steps) & ~terminated
 
     def send(self, request: Array) -> None:
         """Give the backend one of the task's steps: a control period, or a whole move."""

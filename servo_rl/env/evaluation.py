@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from servo_rl.backend import Array, Mask, Reading
-from servo_rl.bench import Bench
 from servo_rl.env.episodes import Episodes
 from servo_rl.events import Progress
 from servo_rl.tasks import Task
@@ -106,32 +105,32 @@ def roll_out(
     return Rollouts(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
 
 
+def control_step(episodes: Episodes, actor: Actor | None) -> Array:
+    """One step of a policy, or with no actor of the stock controller. Returns the reward."""
+    task = episodes.task
+    if actor:
+        return episodes.step(actor(episodes.observation))[1]
+    # Not through an action, so that it holds whatever a user's task makes of those.
+    episodes.send(task.goal_rad)
+    task.advance(task.action_for(task.goal_rad), episodes.reading)
+    return task.reward()
+
+
 def stock_task(task: Task) -> Task:
     """The same task and goals under the servo's own position loop."""
     position_task = type(type(task).__name__, (type(task),), {"controls": ("position",)})
     return position_task(task.bench, "position", task.rigs)  # type: ignore[no-any-return]
 
 
-def slowed(bench: Bench, fraction: float) -> Bench:
-    return replace(bench, limits=replace(bench.limits, max_speed_rad_s=bench.limits.max_speed_rad_s * fraction))
-
-
 def _one_round(
     episodes: Episodes, actor: Actor | None, repose: bool, goal_rad: Array | None, readings: list[Reading]
 ) -> Rollouts:
     task = episodes.task
-    observation = episodes.reset(repose=repose, goal_rad=goal_rad)
+    episodes.reset(repose=repose, goal_rad=goal_rad)
     angles, goals, misses, errors, jumps = [task.angle_rad], [task.goal_rad.copy()], [], [], []
     returns = np.zeros(task.rigs)
     for step in range(1, task.judged_steps.stop):
-        if actor:
-            observation, reward, _, _ = episodes.step(actor(observation))
-        else:
-            # Not through an action, so that it holds whatever a user's task makes of those.
-            episodes.send(task.goal_rad)
-            task.advance(task.action_for(task.goal_rad), episodes.reading)
-            reward = task.reward()
-        returns += reward
+        returns += control_step(episodes, actor)
         angles.append(task.angle_rad)
         goals.append(task.goal_rad.copy())
         jumps.append(task.action - task.previous_action)

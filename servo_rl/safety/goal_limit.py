@@ -11,25 +11,32 @@ from servo_rl.safety.response import Response
 EDGE_MARGIN_RAD = math.radians(0.25)
 SPEED_FRACTION = 0.75
 SAG_SAFETY_FACTOR = 1.5
+LONGEST_RETREAT_RAD = math.radians(25)  # from an end that the shaft has been pushed past
 SPEED_UP_LAGS = 2.0  # a goal that gains speed faster than this sets the load swinging
 APPROACH_LAGS = 3.0
-SHORTEST_APPROACH_S = 0.12
+SHORTEST_LAG_S = 0.04  # a quicker servo is treated as this slow, or goals that alternate would make it ring
+RINGING_RAD_S = 39.0  # above this natural frequency, even stopping and starting rings
 
 
 class GoalLimit:
     def __init__(self, bench: Bench, response: Response, rigs: int) -> None:
-        ends_rad = np.array([response.low_rad, response.high_rad])
-        # Where gravity pulls a load outwards, the shaft runs ahead of its goal, and faster than it.
+        self._low_rad, self._high_rad = response.low_rad + EDGE_MARGIN_RAD, response.high_rad - EDGE_MARGIN_RAD
+        self._retreat_rad = np.minimum((self._high_rad - self._low_rad) / 3, LONGEST_RETREAT_RAD)
         sag_rad = SAG_SAFETY_FACTOR * response.gravity_duty / response.stiffness_per_rad
-        phases_rad = np.linspace(*ends_rad.clip(-math.tau, math.tau), 30) + response.offset_rad
-        outward_rad = (sag_rad * np.sin(phases_rad[[0, -1]]) * [[1], [-1]]).clip(0, (ends_rad[1] - ends_rad[0]) / 3)
-        self._low_rad, self._high_rad = ends_rad + EDGE_MARGIN_RAD * np.array([[1], [-1]])
-        self._low_sag_rad, self._high_sag_rad = outward_rad
-        steadiness = (1 + sag_rad * np.cos(phases_rad).min(axis=0)).clip(0.6, 1)
+        phases_rad = np.linspace(*np.clip([self._low_rad, self._high_rad], -math.tau, math.tau)) + response.offset_rad
+        self._low_sag_rad = (sag_rad * np.sin(phases_rad[0])).clip(0, self._retreat_rad)
+        self._high_sag_rad = (-sag_rad * np.sin(phases_rad[-1])).clip(0, self._retreat_rad)
+
+        # A shaft outruns its goal where the load is top-heavy, and where a stiff loop rings.
+        top_heavy = 1 + sag_rad * np.cos(phases_rad).min(axis=0)
+        natural_rad_s = np.sqrt(response.stiffness_per_rad * response.free_speed_rad_s / response.lag_s)
+        steadiness = np.minimum(top_heavy, RINGING_RAD_S / natural_rad_s).clip(0.75, 1)
         self.top_speed_rad_s: Array = SPEED_FRACTION * steadiness * bench.limits.max_speed_rad_s
+
+        lag_s = np.maximum(response.lag_s, SHORTEST_LAG_S)
         self._stride_rad = self.top_speed_rad_s * bench.period_s
-        self._stride_growth_rad = self._stride_rad * bench.period_s / (SPEED_UP_LAGS * response.lag_s)
-        self._approach = -np.expm1(-bench.period_s / np.maximum(APPROACH_LAGS * response.lag_s, SHORTEST_APPROACH_S))
+        self._stride_growth_rad = self._stride_rad * bench.period_s / (SPEED_UP_LAGS * lag_s)
+        self._approach = -np.expm1(-bench.period_s / (APPROACH_LAGS * lag_s))
         self._goal_rad = np.zeros((rigs, len(bench.joints)))
         self._pace_rad = np.zeros_like(self._goal_rad)
 
@@ -42,8 +49,12 @@ class GoalLimit:
         faster_rad = np.minimum(self._pace_rad + self._stride_growth_rad, self._stride_rad)
         slower_rad = np.maximum(self._pace_rad - self._stride_growth_rad, -self._stride_rad)
         # A load can pull the shaft ahead of its goal, so whichever is nearer to an end sets the approach.
-        up_rad = (self._high_rad - np.maximum(goal_rad + self._high_sag_rad, reading.angle_rad)) * self._approach
-        down_rad = (self._low_rad - np.minimum(goal_rad - self._low_sag_rad, reading.angle_rad)) * self._approach
+        highest_rad = np.clip(reading.angle_rad, goal_rad + self._high_sag_rad, goal_rad + self._retreat_rad)
+        lowest_rad = np.clip(reading.angle_rad, goal_rad - self._retreat_rad, goal_rad - self._low_sag_rad)
+        up_rad, down_rad = (
+            (self._high_rad - highest_rad) * self._approach,
+            (self._low_rad - lowest_rad) * self._approach,
+        )
         move_rad = np.minimum(np.maximum(request_rad - goal_rad, down_rad), up_rad)
         # The goal may always stop dead, but may turn round only once its pace has wound down.
         self._pace_rad = np.minimum(np.maximum(move_rad, slower_rad), faster_rad)

@@ -1,0 +1,33 @@
+# Each target sets up what it needs. On Linux, pass PyTorch's CPU index to skip its CUDA build (see docs/install.md):
+#   make demo TORCH_FLAGS="--index-url https://download.pytorch.org/whl/cpu"
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint benchmarks
+
+demo: .venv/installed
+	$(BIN)/servo-rl demo
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/installed-test
+	$(INSTALL) --requirement benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(TOPICS)
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet $(TORCH_FLAGS) torch==2.13.0
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(INSTALL) --editable ".[$*]"
+	touch $@

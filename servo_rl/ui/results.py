@@ -1,0 +1,70 @@
+"""The tables that commands end with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+PLACES = {
+    "fast": "simulator",
+    "bullet": "PyBullet",
+    "twin": "twin, same targets",
+    "mock": "emulated servo",
+    "servo": "servo",
+}
+
+
+def say(*parts: object) -> None:
+    """Print, with users' names and paths left as text."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    for part in parts:
+        if isinstance(part, str):
+            console.print(_printable(part), soft_wrap=True)
+        else:
+            console.print(part)
+
+
+def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -> Table:
+    """`evaluations` holds a `Comparison.summary` for each place. Intervals are at 95%."""
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.caption = "95% intervals. Travel, reversals and steps limited by the shield are per episode."
+    table.caption_justify = "left"
+    table.add_column("On", ratio=1)
+    table.add_column("", no_wrap=True)
+    for heading in ("Runs", "Success", "Error, deg", "Travel", "Rev.", "Shield"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for place, summary in evaluations.items():
+        for controller in ("policy", "stock"):
+            table.add_row(PLACES[place] if controller == "policy" else "", controller, *_cells(summary[controller]))
+    return table
+
+
+def _cells(figures: Mapping[str, Any]) -> list[str]:
+    low, high = figures["success_interval"]
+    margin_deg = figures["error_margin_deg"]
+    return [
+        str(figures["episodes"]),
+        f"{figures['success_rate']:.0%} ({100 * low:.0f}-{100 * high:.0f})",
+        f"{figures['mean_error_deg']:.2f}" + ("" if margin_deg is None else f" +-{margin_deg:.2f}"),
+        f"{figures['travel_deg']:.0f}",
+        f"{figures['reversals']:.1f}",
+        f"{figures['interventions']:.1f}",
+    ]
+
+
+def verdict(summary: Mapping[str, Any]) -> str:
+    policy, stock = summary["policy"], summary["stock"]
+    margin_deg = (policy["error_margin_deg"] or 0.0) + (stock["error_margin_deg"] or 0.0)
+    clearly_closer = policy["mean_error_deg"] + margin_deg < stock["mean_error_deg"]
+    if stock["success_rate"] >= policy["success_rate"] and not clearly_closer:
+        return "The servo's own controller is as good as this policy here."
+    return (
+        f"Mean error: {policy['mean_error_deg']:.2f} degrees with the policy, "
+        f"{stock['mean_error_deg']:.2f} with the servo's own controller."
+    )
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)

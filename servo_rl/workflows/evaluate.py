@@ -1,0 +1,74 @@
+"""`eval`: a policy beside the stock controller."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from servo_rl.backend import Array, BackendName
+from servo_rl.bench import Bench
+from servo_rl.bench.builtin import choose_bench
+from servo_rl.env.backends import Connector
+from servo_rl.env.comparison import Comparison, Trial
+from servo_rl.events import Notice, Stage, Started
+from servo_rl.monitor import Monitor
+from servo_rl.policy import Policy
+from servo_rl.policy.file import load_policy
+from servo_rl.tasks import TASKS, Task, find_task
+
+DEFAULT_EPISODES = {"fast": 200, "bullet": 100, "mock": 20, "servo": 20}
+
+
+class Setup(NamedTuple):
+    """A policy that has been found to suit a bench."""
+
+    policy: Policy
+    task: Task
+    bench: Bench
+    backend: BackendName
+
+
+def set_up(
+    policy_path: Path, backend: BackendName, bench_path: Path | None, port: str | None, own_task: str | None
+) -> Setup:
+    """With no bench file, a simulator or the mock gets the bench that the policy was trained on."""
+    policy = load_policy(policy_path)
+    given = bench_path or (None if backend == "servo" else policy.bench)
+    bench = choose_bench(given, TASKS[policy.task].builtin_bench, backend, port)
+    return Setup(policy, policy.task_for(bench, find_task(own_task) if own_task else None), bench, backend)
+
+
+def caveats(setup: Setup) -> list[Notice]:
+    """Differences that are safe, but that may cost the policy its accuracy."""
+    policy, messages = setup.policy, []
+    if policy.own_task and type(setup.task).__module__.startswith("servo_rl."):
+        messages.append(
+            f"Using the built-in {policy.task}. For the task that it learned, add --task {policy.own_task}."
+        )
+    for trained, joint in zip(policy.bench.joints, setup.bench.joints, strict=True):
+        if trained.model.name != joint.model.name:
+            messages.append(
+                f"The policy learned on a {trained.model.name}, and {joint.name!r} is a {joint.model.name}."
+            )
+    return [Notice(message, "warning") for message in messages]
+
+
+def evaluate(
+    setup: Setup,
+    monitor: Monitor,
+    episodes: int | None = None,
+    seed: int = 0,
+    randomise: bool = False,
+    goal_rad: Array | None = None,
+) -> Comparison:
+    task, backend = setup.task, setup.backend
+    episodes = episodes or DEFAULT_EPISODES[backend]
+    trial = Trial(task, setup.bench, Connector(backend, monitor), episodes, seed, randomise, goal_rad)
+    with monitor.narrating(Started("eval", task.name, backend)):
+        for notice in caveats(setup):
+            monitor.emit(notice)
+        monitor.emit(Stage("stock controller"))
+        trial.stock()
+        monitor.emit(Stage("policy"))
+        comparison = trial.compare(setup.policy.network)
+    monitor.outcome |= {"task": task.name, "backend": backend, "solved": comparison.policy.solved}
+    monitor.outcome |= comparison.summary()
+    return comparison

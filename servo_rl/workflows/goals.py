@@ -1,0 +1,98 @@
+"""Where `run` gets its goals: a list, a stream of lines, or the arrow keys."""
+
+import math
+import queue
+import threading
+from collections.abc import Iterable
+from typing import TextIO
+
+import numpy as np
+
+from servo_rl.backend import Array
+from servo_rl.errors import SetupError
+from servo_rl.events import Notice
+from servo_rl.monitor import Monitor
+from servo_rl.tasks import Task
+
+REACHED_RAD = math.radians(1)
+STREAM_STEP_RAD = math.radians(5)  # goals closer together than this are points of one path
+LONGEST_LINE = 200
+READ_AHEAD_LINES = 1000
+
+
+def parse_goal(text: str, task: Task) -> Array:
+    """Degrees, one number for each joint, between commas or spaces."""
+    return task.goal_from_degrees(text.replace(",", " ").split())
+
+
+class Goals:
+    """The task's own goals, until an arrow key takes over. `goal_rad` is None while the task chooses."""
+
+    def __init__(self, task: Task, monitor: Monitor) -> None:
+        self.goal_rad: Array | None = None
+        self.finished = False
+        self._task, self._monitor = task, monitor
+
+    def update(self, time_s: float) -> None:
+        self._next(time_s)
+        task = self._task
+        while self._monitor.goal_nudges_deg and not task.continuous:
+            joint, change_deg = self._monitor.goal_nudges_deg.popleft()
+            goal_rad = (task.goal_rad if self.goal_rad is None else self.goal_rad).copy()
+            goal_rad[0, min(joint, task.joints - 1)] += math.radians(change_deg)
+            self.goal_rad = task.centre_rad + task.scaled(goal_rad).clip(-1, 1) * task.half_range_rad
+
+    def _next(self, time_s: float) -> None:
+        """Move on to the next goal if its time has come."""
+
+
+class ListedGoals(Goals):
+    """Each goal in turn, for `dwell_s`."""
+
+    def __init__(self, task: Task, monitor: Monitor, texts: Iterable[str], dwell_s: float) -> None:
+        super().__init__(task, monitor)
+        self._goals_rad = [parse_goal(text, task) for text in texts]
+        self._dwell_s, self._due_s = dwell_s, 0.0
+
+    def _next(self, time_s: float) -> None:
+        if time_s >= self._due_s:
+            self.finished = not self._goals_rad
+            if self._goals_rad:
+                self.goal_rad, self._due_s = self._goals_rad.pop(0), time_s + self._dwell_s
+
+
+class StreamedGoals(Goals):
+    """One goal a line. Each is reached, or tried for `dwell_s`, before the next is taken."""
+
+    def __init__(self, task: Task, monitor: Monitor, stream: TextIO, dwell_s: float) -> None:
+        super().__init__(task, monitor)
+        task.goal_from_degrees(np.degrees(task.centre_rad))  # a task that takes no goal says so before anything moves
+        self._waiting: queue.Queue[Array | None] = queue.Queue(READ_AHEAD_LINES)
+        self._dwell_s, self._due_s = dwell_s, 0.0
+        threading.Thread(target=self._read, args=(stream,), daemon=True).start()
+
+    def _read(self, stream: TextIO) -> None:
+        try:
+            while line := stream.readline(LONGEST_LINE):
+                try:
+                    if line.strip():
+                        self._waiting.put(parse_goal(line, self._task))
+                except SetupError as error:
+                    self._monitor.emit(Notice(f"Skipped a goal. {error}", "warning"))
+        finally:
+            self._waiting.put(None)
+
+    def _next(self, time_s: float) -> None:
+        if self.goal_rad is None:
+            self.goal_rad = self._task.angle_rad.copy()  # stay put until the first line
+        while not self._waiting.empty():
+            upcoming_rad = self._waiting.queue[0]
+            overdue = time_s >= self._due_s
+            if upcoming_rad is None:
+                self.finished = overdue
+                return
+            reached = np.abs(self.goal_rad - self._task.angle_rad).max() <= REACHED_RAD
+            if not (overdue or reached or np.abs(upcoming_rad - self.goal_rad).max() <= STREAM_STEP_RAD):
+                return
+            self._waiting.get()
+            self.goal_rad, self._due_s = upcoming_rad, time_s + self._dwell_s

@@ -1,0 +1,110 @@
+"""`run`: use a policy."""
+
+import math
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from servo_rl.backend import Array, Backend, Mask, Reading
+from servo_rl.env.backends import closing, open_backend
+from servo_rl.env.episodes import Episodes
+from servo_rl.errors import SetupError
+from servo_rl.events import Progress, Stage, Started
+from servo_rl.monitor import Monitor
+from servo_rl.workflows.evaluate import Setup, caveats
+from servo_rl.workflows.goals import Goals, ListedGoals, StreamedGoals
+from servo_rl.workflows.run_folder import RunFolder
+
+
+def run(
+    setup: Setup,
+    monitor: Monitor,
+    goal_texts: list[str],
+    seconds: float | None = None,
+    seed: int = 0,
+    out: Path | None = None,
+    watched: bool = False,
+) -> None:
+    """`goal_texts` may be ["-"] for stdin. A simulator keeps to real time if it is `watched` or has no set end."""
+    task = setup.task
+    goals = _goals(setup, monitor, goal_texts, seconds)
+    backend = open_backend(setup.backend, setup.bench, task.control, monitor)
+    open_ended = isinstance(goals, StreamedGoals) or not (seconds or goal_texts)
+    if setup.backend != "servo" and (watched or open_ended):
+        backend = _InRealTime(backend, setup.bench.period_s)
+    started = Started("run", task.name, setup.backend)
+    if out:
+        folder = RunFolder.create(out, "run", command="run", task=task.name, backend=setup.backend, seed=seed)
+    monitor.outcome |= {"steps": 0, "stopped": None}
+    with folder.recording(monitor, started) if out else monitor.narrating(started), closing(backend):
+        for event in (*caveats(setup), Stage("run")):
+            monitor.emit(event)
+        _follow(Episodes(task, backend, monitor, seed=seed), setup, goals, seconds or math.inf)
+
+
+def _goals(setup: Setup, monitor: Monitor, texts: list[str], seconds: float | None) -> Goals:
+    task = setup.task
+    if texts == ["-"]:
+        return StreamedGoals(task, monitor, sys.stdin, task.episode_s)
+    if "-" in texts:
+        raise SetupError("--goal - reads every goal from stdin. Leave the other goals out.")
+    if texts:
+        return ListedGoals(task, monitor, texts, seconds / len(texts) if seconds else task.episode_s)
+    return Goals(task, monitor)
+
+
+def _follow(episodes: Episodes, setup: Setup, goals: Goals, seconds: float) -> None:
+    task, monitor, outcome = episodes.task, episodes.monitor, episodes.monitor.outcome
+    episodes.reset(repose=False)
+    start_s, elapsed_s, episode_over = episodes.reading.time_s, 0.0, False
+    pursued_rad = None
+    while elapsed_s < seconds - 1e-6:
+        goals.update(elapsed_s)
+        if goals.finished:
+            break
+        # A task of whole moves takes a new goal as a new episode. The others are steered as they go.
+        new_goal = goals.goal_rad is not pursued_rad and (task.waits_for_moves or pursued_rad is None)
+        if new_goal or (episode_over and goals.goal_rad is None and not task.continuous):
+            episodes.reset(repose=False, goal_rad=goals.goal_rad)
+            pursued_rad, episode_over = goals.goal_rad, False
+        if episode_over and task.waits_for_moves:
+            episodes.send(task.request(task.action))
+        else:
+            _, _, terminated, truncated = episodes.step(setup.policy.network(episodes.observation), goals.goal_rad)
+            episode_over = bool(terminated[0] or truncated[0])
+            outcome["steps"] += 1
+        if int(episodes.reading.time_s - start_s) > int(elapsed_s) and seconds < math.inf:
+            monitor.emit(Progress(elapsed_s / seconds))
+        elapsed_s = episodes.reading.time_s - start_s
+        angle_deg, goal_deg = (
+            np.degrees(rad[0]).round(2).squeeze().tolist() for rad in (task.angle_rad, task.goal_rad)
+        )
+        outcome |= {"seconds": elapsed_s, "angle_deg": angle_deg, "goal_deg": goal_deg}
+    outcome["stopped"] = "last goal" if goals.finished else "seconds"
+
+
+class _InRealTime:
+    """A simulated backend, slowed to the pace of a real one."""
+
+    def __init__(self, backend: Backend, period_s: float) -> None:
+        self._backend, self._period_s, self._due_s = backend, period_s, 0.0
+        self.profile_speed_rad_s = backend.profile_speed_rad_s
+
+    def reset(self, pose_rad: Array | None = None, which: Mask | None = None) -> Reading:
+        return self._backend.reset(pose_rad, which)
+
+    def step(self, request: Array) -> Reading:
+        self._due_s = max(self._due_s + self._period_s, time.monotonic())
+        time.sleep(max(self._due_s - time.monotonic(), 0.0))
+        return self._backend.step(request)
+
+    def rest(self) -> None:
+        self._backend.rest()
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def abort(self) -> None:
+        self._backend.abort()

@@ -1,0 +1,99 @@
+"""What every simulated backend promises, through Gymnasium."""
+
+import warnings
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from stable_baselines3.common.env_checker import check_env as sb3_check_env
+
+import servo_rl
+from servo_rl.bench.file import parse_bench
+from servo_rl.sim.bullet import bullet_available
+
+IDS = ["ServoReach-v0", "ServoSettle-v0", "ServoTrack-v0", "ServoSwingUp-v0", "ServoArm-v0"]
+BULLET = pytest.param("bullet", marks=pytest.mark.skipif(not bullet_available(), reason="PyBullet is not installed"))
+BACKENDS = ["fast", BULLET, "mock"]
+FAMILIES = ["XL330-M288", "XM430-W350", "XL-320", "AX-12A", "MX-64", "STS3215"]
+
+
+def angles_deg(env, seed, steps=50):
+    """Under slow, smooth actions that depend on nothing but the step."""
+    angles = [env.reset(seed=seed)[1]["angle_deg"]]
+    for step in range(steps):
+        angles.append(env.step(np.full(env.action_space.shape, 0.5 * np.sin(step / 6), np.float32))[4]["angle_deg"])
+    return np.array(angles)
+
+
+def family_bench(model):
+    load = {"mass_kg": 0.04, "length_m": 0.1, "vertical": True}
+    return parse_bench({"baud": 1_000_000, "servo": [{"model": model, "range_deg": [-60, 60], "load": load}]})
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("env_id", IDS)
+def test_both_env_checkers_pass_without_a_warning(env_id, backend):
+    with gymnasium.make(env_id, backend=backend) as env, warnings.catch_warnings():
+        warnings.simplefilter("error")
+        check_env(env.unwrapped)
+        sb3_check_env(env.unwrapped)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("env_id", "control"), [*((env_id, None) for env_id in IDS), ("ServoSettle-v0", "pwm"), ("ServoArm-v0", "current")]
+)
+def test_a_seed_repeats_its_rollout(env_id, control, backend):
+    with gymnasium.make(env_id, backend=backend, control=control) as env:
+        first, other, again = (angles_deg(env, seed, steps=10) for seed in (3, 4, 3))
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("backend", BACKENDS[1:])
+@pytest.mark.parametrize(
+    ("env_id", "model"),
+    [
+        ("ServoReach-v0", None),
+        ("ServoSettle-v0", None),
+        ("ServoArm-v0", None),
+        *(("ServoTrack-v0", m) for m in FAMILIES),
+    ],
+)
+def test_backends_agree_within_a_degree(env_id, model, backend):
+    bench = model and family_bench(model)
+    with gymnasium.make(env_id, bench=bench) as fast, gymnasium.make(env_id, backend=backend, bench=bench) as other:
+        expected, found = angles_deg(fast, 1), angles_deg(other, 1)
+    assert np.ptp(expected) > 15
+    assert np.abs(found - expected).max() < 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_action_that_is_not_finite_stops_the_run(backend, bad):
+    with gymnasium.make("ServoSettle-v0", backend=backend) as env:
+        env.reset(seed=0)
+        with pytest.raises(servo_rl.SafetyStop):
+            env.step(np.array([bad]))
+
+
+def test_randomised_rigs_follow_the_seed():
+    with gymnasium.make("ServoTrack-v0", randomise=True) as env, gymnasium.make("ServoTrack-v0") as plain:
+        np.testing.assert_array_equal(angles_deg(env, 2), angles_deg(env, 2))
+        assert not np.array_equal(angles_deg(env, 2), angles_deg(plain, 2))
+
+
+@pytest.mark.parametrize(
+    ("env_id", "arguments", "expected"),
+    [
+        ("ServoReach-v0", {"backend": "servo"}, "needs a bench file"),
+        ("ServoReach-v0", {"backend": "bulet"}, "Did you mean 'bullet'"),
+        ("ServoReach-v0", {"control": "pwm"}, "Use position"),
+        ("ServoArm-v0", {"bench": family_bench("XL330-M288")}, "needs 2 servo"),
+        ("ServoSwingUp-v0", {"bench": family_bench("XL330-M288")}, "continuous = true"),
+    ],
+)
+def test_a_set_up_that_cannot_work_is_refused(env_id, arguments, expected):
+    with pytest.raises(servo_rl.SetupError, match=expected):
+        gymnasium.make(env_id, **arguments)

@@ -1,0 +1,131 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from servo_rl import SetupError
+from servo_rl.bench.builtin import builtin_bench
+from servo_rl.bench.file import parse_bench
+from servo_rl.env.backends import Connector
+from servo_rl.env.comparison import Trial
+from servo_rl.tasks import TASKS, Arm, Reach, Settle, SwingUp, Track, find_task
+
+
+def trial(task_class, episodes=200, bench=None, backend="fast", **options):
+    bench = bench or builtin_bench(task_class.builtin_bench)
+    return Trial(task_class(bench), bench, Connector(backend), episodes, seed=0, **options)
+
+
+def idle(observations):
+    return np.zeros((len(observations), 1))
+
+
+def test_reach_is_the_books_experiment():
+    env = gymnasium.make("ServoReach-v0")
+    observation, info = env.reset(seed=0, options={"goal_deg": 15})
+    assert observation == pytest.approx([info["angle_deg"] / 60, 0.25])
+    for move in range(1, 11):
+        _, reward, terminated, truncated, info = env.step([-0.5])
+        assert reward == pytest.approx(-abs(info["angle_deg"] - 15) / 60)
+        assert (terminated, truncated) == (False, move == 10)
+    env.reset(options={"goal_deg": 15})
+    assert env.step([0.29])[2]
+
+
+def test_an_unseeded_reset_leaves_the_shaft_where_it_is():
+    env = gymnasium.make("ServoReach-v0")
+    env.reset(seed=0)
+    assert env.step([0.5])[4]["angle_deg"] == env.reset()[1]["angle_deg"]
+
+
+def test_a_large_action_is_clipped():
+    env = gymnasium.make("ServoSettle-v0")
+    angles = []
+    for action in (1.0, 50.0):
+        env.reset(seed=0, options={"goal_deg": 0})
+        angles.append([env.step([action])[4]["angle_deg"] for _ in range(30)])
+    assert angles[0] == angles[1]
+
+
+@pytest.mark.parametrize("goal", [61, "north", [1, 2], float("nan")])
+def test_a_bad_goal_is_refused(goal):
+    with pytest.raises(SetupError, match="goal"):
+        gymnasium.make("ServoSettle-v0").reset(options={"goal_deg": goal})
+
+
+@pytest.mark.parametrize(
+    ("range_deg", "limit_deg_s", "rate_hz"),
+    [((-60, 60), 180, 25), ((10, 40), 180, 25), ((-150, 150), 90, 25), ((-60, 60), 500, 100), ((-60, 60), 20, 25)],
+)
+def test_targets_keep_to_their_range_and_speeds(range_deg, limit_deg_s, rate_hz):
+    servo = {"model": "XL330-M288", "range_deg": list(range_deg)}
+    bench = parse_bench({"rate_hz": rate_hz, "servo": [servo], "limits": {"max_speed_deg_s": limit_deg_s}})
+    targets_deg = np.degrees(trial(Track, bench=bench).stock().goal_rad[:, :, 0])
+    speeds = np.diff(targets_deg) * rate_hz / limit_deg_s
+    assert targets_deg.shape[1] == 4 * rate_hz + 1
+    assert np.abs(targets_deg - np.mean(range_deg)).max() <= 0.7 * np.ptp(range_deg) / 2
+    assert np.abs(speeds).max() <= 0.5
+    assert np.sqrt(np.square(speeds).mean(axis=1)).min() >= 0.2
+
+
+@pytest.mark.parametrize("task", TASKS.values())
+def test_the_stock_controller_solves_no_built_in_task(task):
+    comparison = trial(task).compare(lambda observations: np.zeros((len(observations), task.joints)))
+    assert comparison.stock.success_rate < 0.8
+
+
+def test_the_stock_controller_solves_reach_without_a_load():
+    bench = parse_bench({"servo": [{"model": "XL330-M288", "range_deg": [-60, 60]}]})
+    assert trial(Reach, bench=bench).compare(idle).stock.solved
+
+
+def test_a_law_that_allows_for_sag_solves_reach():
+    assert trial(Reach).judge(lambda observations: 1.12 * observations[:, 1:]).solved
+
+
+@pytest.mark.parametrize("backend", ["fast", "mock"])
+def test_both_controllers_meet_the_same_targets(backend):
+    comparison = trial(Track, 3, backend=backend).compare(idle)
+    np.testing.assert_array_equal(comparison.policy.rollouts.goal_rad, comparison.stock.rollouts.goal_rad)
+    assert comparison.policy.mean_error_deg == pytest.approx(comparison.stock.mean_error_deg, rel=0.05)
+
+
+def test_a_simulator_can_meet_the_servos_own_episodes():
+    simulated, emulated = trial(Settle, 3, like_a_servo=True).stock(), trial(Settle, 3, backend="mock").stock()
+    assert np.degrees(np.abs(simulated.angle_rad - emulated.angle_rad)).max() < 1
+
+
+def test_wear_is_counted_from_the_shafts_motion():
+    steps = iter(range(1000))
+    rollouts = trial(Settle, 1, goal_rad=np.zeros((1, 1)), like_a_servo=True).roll_out(
+        lambda _: [[0.4 * np.sin(np.pi * next(steps) / 12.5)]]
+    )
+    assert rollouts.reversals[0] == 4
+    assert rollouts.travel_rad[0] == pytest.approx(np.abs(np.diff(rollouts.angle_rad[0, :, 0])).sum())
+
+
+def test_the_swing_up_pendulum_cannot_be_lifted_directly():
+    bench = builtin_bench("pendulum")
+    datasheet_stall_nm = 0.215
+    assert bench.limits.max_effort * datasheet_stall_nm <= 0.75 * bench.joints[0].load.gravity_nm
+    assert trial(SwingUp, 20).judge(lambda observations: np.ones((len(observations), 1))).success_rate == 0
+
+
+def test_the_arm_is_judged_at_its_fingertip():
+    arm = Arm(builtin_bench("arm"))
+    np.testing.assert_allclose(arm.fingertip_m(np.radians([[0, 0], [90, -90]])), [[0, 0.2], [0.1, 0.1]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "expected"),
+    [
+        ("", "trak", "Did you mean 'track'"),
+        ("", "{folder}/absent.py:Mine", "no task file"),
+        ("1 / 0", "{folder}/mine.py:Mine", "ZeroDivisionError"),
+        ("class Mine: pass", "{folder}/mine.py:Mine", "Subclass one"),
+        ("import servo_rl.tasks as t\nclass Mine(t.Settle): pass", "{folder}/mine.py:Mien", "Did you mean 'Mine'"),
+    ],
+)
+def test_a_task_that_cannot_be_found_says_why(tmp_path, source, name, expected):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(SetupError, match=expected):
+        find_task(name.format(folder=tmp_path))
