@@ -48,6 +48,7 @@ class Task:
         shape = (rigs, self.joints)
         self.angle_rad, self.speed_rad_s, self.goal_rad, self.error_rad = (np.zeros(shape) for _ in range(4))
         self.action, self.previous_action = np.zeros(shape), np.zeros(shape)
+        self.drills = False  # set for training in simulation, which also practises goals that the task never sets
         self._action_span = self._full_scale()
 
     # What a subclass is likely to override.

@@ -1,0 +1,96 @@
+"""Forward and backward passes through a torch network's own weights, in NumPy.
+
+At these sizes torch spends most of its time on dispatch and on the autograd graph, not on arithmetic.
+Arrays here are [features, batch].
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+from torch import nn
+
+from servo_rl.learning.adam import FlatWeights
+from servo_rl.policy import Floats, Network
+
+SURE_ACTION = 0.995  # tanh never reaches 1
+
+
+class Mlp:
+    def __init__(self, weights: FlatWeights, modules: Iterable[nn.Module]) -> None:
+        modules = list(modules)
+        blocks = [weights.block(each.weight) for each in modules if isinstance(each, nn.Linear)]
+        self.layers, self._gradients = [values for values, _ in blocks], [gradient for _, gradient in blocks]
+        self._is_relu = any(isinstance(each, nn.ReLU) for each in modules)
+        self._inputs: list[Floats] = []  # of each layer in the last pass, over a row of ones for the bias
+        self._inputs_by_batch: dict[int, list[Floats]] = {}
+
+    def __call__(self, inputs: Floats) -> Floats:
+        batch = inputs.shape[1]
+        if batch not in self._inputs_by_batch:
+            self._inputs_by_batch[batch] = [np.ones((layer.shape[1], batch), np.float32) for layer in self.layers]
+        self._inputs = kept = self._inputs_by_batch[batch]
+        kept[0][:-1] = inputs
+        for layer, below, above in zip(self.layers, kept, kept[1:], strict=False):
+            hidden = np.dot(layer, below, out=above[:-1])
+            if self._is_relu:
+                hidden *= hidden > 0  # quicker than np.maximum
+            else:
+                np.tanh(hidden, out=hidden)
+        return np.dot(self.layers[-1], kept[-1])  # type: ignore[no-any-return]
+
+    @property
+    def last_hidden(self) -> Floats:
+        """What the output layer saw in the last pass, with the row of ones."""
+        return self._inputs[-1]
+
+    def backward(self, slope: Floats, hidden_slope: Floats | None = None) -> None:
+        """Set the weights' gradients from the loss's slope at the last pass's outputs.
+
+        `hidden_slope` comes from a second head on the last hidden layer.
+        """
+        for index in reversed(range(len(self.layers))):
+            np.dot(slope, self._inputs[index].T, out=self._gradients[index])
+            if index:
+                slope = self._slope_below(index, slope, hidden_slope)
+                hidden_slope = None
+
+    def input_slope(self, slope: Floats, inputs: slice) -> Floats:
+        """The loss's slope at some of the last pass's inputs. The weights' gradients are left alone."""
+        for index in range(len(self.layers) - 1, 0, -1):
+            slope = self._slope_below(index, slope)
+        return self.layers[0][:, :-1][:, inputs].T @ slope
+
+    def export(self, squash: Literal["tanh", "clip"]) -> Network:
+        layers = tuple((layer[:, :-1].T.copy(), layer[:, -1].copy()) for layer in self.layers)
+        return Network(layers, "relu" if self._is_relu else "tanh", squash)
+
+    def adopt(self, network: Network, squash: Literal["tanh", "clip"], observations: Floats) -> None:
+        """Act as `network` does: exactly, or if it has the other squash, as nearly as can be on `observations`."""
+        for layer, (weights, biases) in zip(self.layers, network.layers, strict=True):
+            layer[:, :-1], layer[:, -1] = weights.T, biases
+        if squash != network.squash:
+            actions = network(observations).clip(-SURE_ACTION, SURE_ACTION)
+            wanted, weight = (np.arctanh(actions), 1 - actions**2) if squash == "tanh" else (actions, actions * 0 + 1)
+            gaps, hidden = wanted - self(observations.T).T, self.last_hidden.T
+            for joint, row in enumerate(self.layers[-1]):
+                row += np.linalg.lstsq(hidden * weight[:, [joint]], (gaps * weight)[:, joint], rcond=1e-3)[0]
+
+    def _slope_below(self, index: int, slope: Floats, extra: Floats | None = None) -> Floats:
+        below: Floats = np.dot(self.layers[index][:, :-1].T, slope)
+        if extra is not None:
+            below += extra
+        hidden = self._inputs[index][:-1]
+        if self._is_relu:
+            below *= hidden > 0
+        else:
+            flatness = hidden * hidden
+            below *= np.subtract(1, flatness, out=flatness)
+        return below
+
+
+def swap_activations(network: nn.Sequential, activation: type[nn.Module]) -> None:
+    """SB3 gives the actor and the critic the same activation."""
+    for index, module in enumerate(network):
+        if not isinstance(module, nn.Linear):
+            network[index] = activation()

@@ -1,0 +1,88 @@
+"""Every rig of a simulator as one SB3 `VecEnv`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from servo_rl.backend import Array, Mask
+from servo_rl.env.episodes import Episodes
+from servo_rl.env.gym import spaces_of
+from servo_rl.errors import SetupError
+from servo_rl.policy import Floats
+
+COHORTS = 5
+
+
+class Outcome(NamedTuple):
+    """One step of all rigs, without SB3's dictionary for each."""
+
+    observation: Floats  # to act on next: a finished rig's is from its new episode
+    reached: Floats  # where the step led, before any reset
+    reward: Floats
+    terminated: Mask
+    truncated: Mask
+
+
+class RigVecEnv(VecEnv):
+    """With `stagger`, first episodes are cut short by turns, so that a batch holds every part of an episode."""
+
+    render_mode = None
+
+    def __init__(self, episodes: Episodes, goal_rad: Array | None = None, *, stagger: bool = False) -> None:
+        self.episodes, self._goal_rad = episodes, goal_rad
+        self.reward_scale = 1.0
+        task = episodes.task
+        cohorts = COHORTS if stagger else 1
+        self._first_lengths = -(-(1 + np.arange(task.rigs) % cohorts) * task.episode_steps // cohorts)
+        self._lengths = self._first_lengths.copy()
+        super().__init__(task.rigs, *spaces_of(task))
+
+    def reset(self) -> Floats:
+        if self._seeds[0] is not None:
+            self.episodes.rng = np.random.default_rng(self._seeds[0])
+        self._reset_seeds()
+        self._lengths = self._first_lengths.copy()
+        return self.episodes.reset(goal_rad=self._goal_rad)
+
+    def advance(self, actions: Floats) -> Outcome:
+        task = self.episodes.task
+        reached, reward, terminated, _ = self.episodes.step(actions)
+        if np.shape(reward) != (task.rigs,) or not np.isfinite(reward).all():
+            raise SetupError(
+                f"{type(task).__name__}.reward must give one finite number for each rig, an array of shape "
+                f"({task.rigs},). It gave shape {np.shape(reward)}, with values such as {np.max(reward)}."
+            )
+        truncated = (task.steps >= self._lengths) & ~terminated
+        observation, done = reached, terminated | truncated
+        if done.any():
+            self._lengths[done] = task.episode_steps
+            observation = self.episodes.reset(done, goal_rad=self._goal_rad)
+        return Outcome(observation, reached, (reward * self.reward_scale).astype(np.float32), terminated, truncated)
+
+    def step_async(self, actions: Floats) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        outcome = self.advance(self._actions)
+        done = outcome.terminated | outcome.truncated
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for rig in np.flatnonzero(done):
+            infos[rig] = {"terminal_observation": outcome.reached[rig], "TimeLimit.truncated": outcome.truncated[rig]}
+        return outcome.observation, outcome.reward, done, infos
+
+    def close(self) -> None:
+        self.episodes.backend.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise NotImplementedError("The rigs share one task. Change `episodes.task` instead.")
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        raise NotImplementedError("The rigs share one task. Call `episodes.task` instead.")
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]

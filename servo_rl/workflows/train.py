@@ -1,0 +1,191 @@
+"""`train`: learn a task in a simulator, into a run folder. Learning on a servo is `train_on_servo`'s."""
+
+import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from servo_rl.backend import DRIVER_BACKENDS, Array, BackendName
+from servo_rl.bench import Bench
+from servo_rl.bench.builtin import choose_bench
+from servo_rl.env.backends import Connector
+from servo_rl.env.comparison import Trial
+from servo_rl.errors import SetupError
+from servo_rl.events import Stage, Started
+from servo_rl.learning.recipes import load_settings, recipe
+from servo_rl.learning.settings import Algo, Settings, changed, parse_assignments
+from servo_rl.monitor import Monitor
+from servo_rl.policy import Policy
+from servo_rl.policy.file import load_policy, save_policy
+from servo_rl.tasks import TASKS, Task, find_task
+from servo_rl.workflows.run_folder import RunFolder
+from servo_rl.workflows.train_request import TrainRequest
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.logger import Logger
+
+    from servo_rl.learning.simulation import Learned
+
+REPORTED_EPISODES = 128
+STAGE_SPACING = 1.5  # each snapshot has at least this many times the steps of the one before
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A request, checked."""
+
+    task: Task
+    own_task: str | None
+    bench: Bench
+    backend: BackendName
+    settings: Settings
+    seed: int
+    goal_rad: Array | None
+    start: Policy | None
+
+
+def train(request: TrainRequest, monitor: Monitor) -> None:
+    """The result is in `monitor.outcome`, and the best policy so far is on disk however the run ends."""
+    folder = RunFolder.open(request.resume) if request.resume else None
+    if (folder.record.get("backend") if folder else request.backend) in DRIVER_BACKENDS:
+        from servo_rl.workflows.train_on_servo import train_on_servo
+
+        train_on_servo(request, monitor)
+        return
+    if folder:
+        request = _resumed(request, folder)
+    plan = _plan(request, folder.record["settings"] if folder else {})
+    record = _record(request, plan)
+    if folder:
+        folder.update(**record)
+    else:
+        folder = RunFolder.create(request.out, plan.task.name, **record)
+    with folder.recording(monitor, Started("train", str(request.task), plan.backend)):
+        _learn(plan, request, folder, monitor)
+
+
+def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> _Plan:
+    if request.task is None:
+        raise SetupError(f"Name a task: {', '.join(TASKS)} or file.py:Class. Or continue a run with --resume DIR.")
+    task_class, backend = find_task(request.task), request.backend or "fast"
+    bench = choose_bench(request.bench, task_class.builtin_bench, backend)
+    start = load_policy(request.start) if request.start else None
+    task = start.task_for(bench, task_class, request.control) if start else task_class(bench, request.control)
+    goal_rad = None if request.goal_deg is None else task.goal_from_degrees(request.goal_deg)
+    algo = request.algo
+    if request.settings:
+        settings = load_settings(request.settings, task.name, algo, task.control)
+    else:
+        algo = algo or (_algo_of(start) if start else None)
+        settings = changed(recipe(task.name, algo, task.control), earlier_settings, "run.json")
+    settings = changed(settings, parse_assignments(request.assignments))
+    Connector(backend)(bench, task.control).close()  # a missing PyBullet or a bad URDF must not cost a folder
+    own_task = None if task_class in TASKS.values() else request.task
+    return _Plan(task, own_task, bench, backend, settings, request.seed or 0, goal_rad, start)
+
+
+def _algo_of(policy: Policy) -> Algo:
+    return "sac" if policy.network.squash == "tanh" else "ppo"
+
+
+def _record(request: TrainRequest, plan: _Plan) -> dict[str, Any]:
+    return {
+        "command": "train",
+        "task": plan.task.name,
+        "own_task": plan.own_task,
+        "backend": plan.backend,
+        "control": plan.task.control,
+        "bench": str(request.bench.resolve()) if request.bench else None,
+        "goal_deg": request.goal_deg,
+        "algo": plan.settings.algo,
+        "settings": asdict(plan.settings),
+        "seed": plan.seed,
+    }
+
+
+def _resumed(request: TrainRequest, folder: RunFolder) -> TrainRequest:
+    """The request with the run's own choices filled in."""
+    record, path = folder.record, folder.path
+    kept = ("task", "backend", "control", "algo", "goal_deg", "bench", "seed", "settings", "own_task")
+    if record.get("command") != "train" or not record.keys() >= set(kept):
+        raise SetupError(f"{path} was not made by train. Start a new run from its policy with --from {path}.")
+    if request.start or request.out:
+        raise SetupError("--resume continues in the same folder from its own policy. Leave out --from and --out.")
+    if record["own_task"] and not request.task:  # a run folder never chooses code to run
+        raise SetupError(f"{path} learns a task of your own. Name it: train {record['own_task']} --resume {path}")
+    earlier = {key: record[key] for key in ("backend", "control", "algo", "seed")}
+    earlier["goal_deg"] = record["goal_deg"] and tuple(record["goal_deg"])
+    if not record["own_task"]:
+        earlier["task"] = record["task"] if record["task"] in TASKS else None
+    for key, value in earlier.items():
+        if getattr(request, key) not in (None, value):
+            raise SetupError(
+                f"{path} was trained with {key} {value}, not {getattr(request, key)}. "
+                f"Leave that out, or start a new run with --from {path}."
+            )
+    bench = request.bench or (Path(record["bench"]) if record["bench"] else None)
+    return replace(request, **earlier, bench=bench, start=folder.policy_path if folder.policy_path.exists() else None)
+
+
+def _learn(plan: _Plan, request: TrainRequest, folder: RunFolder, monitor: Monitor) -> None:
+    from servo_rl.learning.simulation import learn  # only now, so that a mistake is reported without waiting for torch
+
+    earlier = folder.record.get("result", {})
+    steps_before, seconds_before = earlier.get("steps", 0), earlier.get("seconds", 0.0)
+    monitor.outcome |= {"policy": None, "steps": steps_before, "seconds": seconds_before, "solved": False}
+    saved: Policy | None = None
+    next_stage_steps = 0.0
+
+    def save(learned: "Learned") -> None:
+        nonlocal saved, next_stage_steps
+        policy = replace(learned.policy, own_task=plan.own_task)
+        if learned.policy is not saved:
+            save_policy(policy, folder.policy_path)
+        if learned.stopped or (learned.policy is not saved and learned.steps >= next_stage_steps):
+            save_policy(policy, folder.path / "stages" / f"{learned.steps}.safetensors")
+            next_stage_steps = STAGE_SPACING * learned.steps
+        saved = learned.policy
+        monitor.outcome |= {
+            "policy": str(folder.policy_path),
+            "steps": learned.steps,
+            "seconds": round(seconds_before + learned.seconds, 3),
+            "solved": learned.solved,
+            "stopped": learned.stopped,
+        }
+        folder.update(result=monitor.outcome)
+
+    with _tensorboard(folder.path / "tensorboard") as logger:
+        learned = learn(
+            plan.task,
+            plan.bench,
+            plan.settings,
+            backend=plan.backend,
+            seed=plan.seed,
+            monitor=monitor,
+            start=plan.start,
+            max_steps=request.max_steps,
+            max_seconds=request.max_seconds,
+            goal_rad=plan.goal_rad,
+            on_evaluation=save,
+            steps_before=steps_before,
+            logger=logger,
+        )
+    monitor.emit(Stage("compare with the stock controller"))
+    connect = Connector(plan.backend, monitor)
+    trial = Trial(plan.task, plan.bench, connect, REPORTED_EPISODES, plan.seed, randomise=True, goal_rad=plan.goal_rad)
+    comparison = trial.compare(learned.policy.network)
+    folder.add_evaluation(plan.backend, comparison)
+    monitor.outcome["evaluation"] = comparison.summary()
+
+
+@contextmanager
+def _tensorboard(path: Path) -> Iterator["Logger"]:
+    from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+
+    logger = Logger(None, [TensorBoardOutputFormat(str(path))] if importlib.util.find_spec("tensorboard") else [])
+    try:
+        yield logger
+    finally:
+        logger.close()

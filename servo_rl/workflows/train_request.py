@@ -1,0 +1,29 @@
+"""What the user asked `train` for, as typed. Nothing here has been checked yet."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from servo_rl.backend import BackendName
+from servo_rl.learning.settings import Algo
+from servo_rl.servos.models import Control
+
+
+@dataclass(frozen=True)
+class TrainRequest:
+    """None means that the flag was left out."""
+
+    task: str | None = None  # may be left out with `resume`
+    algo: Algo | None = None
+    backend: BackendName | None = None
+    control: Control | None = None
+    bench: Path | None = None
+    port: str | None = None
+    goal_deg: tuple[float, ...] | None = None
+    assignments: tuple[str, ...] = ()  # KEY=VALUE
+    settings: Path | None = None
+    max_steps: int | None = None
+    max_seconds: float | None = None
+    start: Path | None = None
+    resume: Path | None = None
+    out: Path | None = None
+    seed: int | None = None
