@@ -102,3 +102,8 @@ class Notice(Event):
 class Ended(Event):
     reason: str
     exit_code: int
+
+
+@dataclass(frozen=True)
+class Heartbeat(Event):
+    """The run is alive, even if it has nothing to say."""

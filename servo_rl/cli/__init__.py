@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from servo_rl.cli import use
+from servo_rl.cli import use, view
 
 app = typer.Typer(
     help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 app.command("eval")(use.evaluate)
 app.command()(use.run)
+app.command()(view.watch)
+app.command()(view.report)
 
 
 def main() -> None:

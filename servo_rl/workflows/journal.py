@@ -1,17 +1,35 @@
-"""The stream of events as a file of JSON lines, written from a thread so that a slow disk delays nothing."""
+"""The stream of events on disk as JSON lines, written from a thread so that a slow disk delays nothing.
 
+`events.jsonl` is the lasting record. Events that come many times a second go to `events.live.jsonl` beside it, which
+starts afresh whenever it is full and is removed at the end.
+"""
+
+import heapq
 import json
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from servo_rl.events import Event, Notice
+from servo_rl.errors import SetupError
+from servo_rl.events import Ended, Event, Heartbeat, LoopHealth, Motion, Notice, Progress, ServoHealth, State
+from servo_rl.files import check_version
 from servo_rl.monitor import Monitor
 
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
 FORMAT_VERSION = 1
-FLUSH_EVERY_S = 0.2
+FLUSH_EVERY_S = 0.1
+LIVE_BYTES = 500_000
+HEALTH_KEPT_EVERY_S = 30.0
+LONGEST_LINE_BYTES = 1_000_000
+FLEETING = (Motion, Progress, ServoHealth, LoopHealth)
+HEADER = json.dumps({"format_version": FORMAT_VERSION}).encode() + b"\n"
+EVENT_TYPES = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 
 @contextmanager
@@ -26,16 +44,100 @@ def journal(monitor: Monitor, path: Path) -> Iterator[None]:
         writer.join(timeout=5)
 
 
+class Follower:
+    """Reads a journal that may still be growing. Each call of `new_events` goes on where the last one stopped."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._read_bytes = {path: 0, _live_path(path): 0}
+
+    def new_events(self) -> Iterator[Event]:
+        return heapq.merge(*(self._new_in(path) for path in self._read_bytes), key=lambda event: event.at_s)
+
+    def _new_in(self, path: Path) -> Iterator[Event]:
+        try:
+            with path.open("rb") as file:
+                size = file.seek(0, 2)
+                self._read_bytes[path] = file.seek(self._read_bytes[path] if self._read_bytes[path] <= size else 0)
+                while (line := file.readline(LONGEST_LINE_BYTES)).endswith(b"\n") or len(line) == LONGEST_LINE_BYTES:
+                    self._read_bytes[path] += len(line)
+                    if event := _parse(line, path):
+                        yield event
+        except FileNotFoundError:
+            self._read_bytes[path] = 0
+        except OSError as error:
+            raise SetupError(f"Cannot read the events in {path}: {error.strerror}. Check the path.") from None
+
+
+def _live_path(path: Path) -> Path:
+    return path.with_suffix(".live.jsonl")
+
+
 def _write(monitor: Monitor, queue: deque[Event], path: Path, finished: threading.Event) -> None:
     try:
-        with path.open("a", encoding="utf-8") as file:
-            print(json.dumps({"format_version": FORMAT_VERSION}), file=file)
-            last_pass = False
+        with path.open("ab") as record, _live_path(path).open("wb") as live:
+            # A resumed run may follow half a line.
+            record.write(b"\n" + HEADER if record.tell() else HEADER)
+            live.write(HEADER)
+            sieve, last_pass = _Sieve(), False
             while not last_pass:
                 last_pass = finished.wait(FLUSH_EVERY_S)
-                while queue:
-                    event = queue.popleft()
-                    print(json.dumps({"event": type(event).__name__, **vars(event)}), file=file)
-                file.flush()
+                events = [queue.popleft() for _ in range(len(queue))]
+                if live.tell() > LIVE_BYTES:
+                    live.truncate(live.seek(len(HEADER)))
+                _append(live, [*(event for event in events if isinstance(event, FLEETING)), Heartbeat()])
+                _append(record, sieve.lasting(events))
     except OSError as error:
         monitor.emit(Notice(f"Events are no longer saved to {path}: {error.strerror}.", "warning"))
+    with suppress(OSError):
+        _live_path(path).unlink()
+
+
+class _Sieve:
+    """Lets through a reading of health now and then, and the last one before each stop."""
+
+    def __init__(self) -> None:
+        self._held: dict[str | None, Event] = {}
+        self._due_s = 0.0
+
+    def lasting(self, events: Iterable[Event]) -> Iterator[Event]:
+        for event in events:
+            if isinstance(event, ServoHealth | LoopHealth):
+                self._held[event.name if isinstance(event, ServoHealth) else None] = event
+            if event.at_s >= self._due_s or _closes_a_spell(event):
+                yield from sorted(self._held.values(), key=lambda held: held.at_s)
+                self._held.clear()
+                self._due_s = event.at_s + HEALTH_KEPT_EVERY_S
+            if not isinstance(event, FLEETING):
+                yield event
+
+
+def _closes_a_spell(event: Event) -> bool:
+    return isinstance(event, Ended) or (isinstance(event, State) and event.activity in ("stopped", "cooling"))
+
+
+def _append(file: BinaryIO, events: Iterable[Event]) -> None:
+    # `default` takes care of NumPy's scalars.
+    lines = (json.dumps({"event": type(each).__name__, **vars(each)}, default=float) + "\n" for each in events)
+    file.write("".join(lines).encode())
+    file.flush()
+
+
+def _parse(line: bytes, path: Path) -> Event | None:
+    """None for a header, and for a line that a crash has damaged."""
+    try:
+        fields = json.loads(line)
+        if "event" in fields:
+            return _checker(EVENT_TYPES[fields["event"]]).validate_python(fields)  # type: ignore[no-any-return]
+        version = fields["format_version"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    check_version(version, FORMAT_VERSION, path, "journal of events")
+    return None
+
+
+@cache
+def _checker(kind: type) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

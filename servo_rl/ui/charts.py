@@ -1,0 +1,117 @@
+"""Matplotlib figures. None uses pyplot, so none needs a screen."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+
+from servo_rl.errors import SetupError
+from servo_rl.events import Score
+from servo_rl.policy import Policy
+from servo_rl.ui.maps import policy_maps_of
+from servo_rl.ui.panels import wrapped
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Each has its own dashes too.
+LINES: tuple[dict[str, Any], ...] = (
+    {"color": "#0072b2", "linestyle": "-"},
+    {"color": "#d55e00", "linestyle": "--"},
+    {"color": "#009e73", "linestyle": "-."},
+    {"color": "#cc79a7", "linestyle": (0, (5, 1, 1, 1, 1, 1))},
+    {"color": "#e69f00", "linestyle": (0, (8, 2))},
+)
+REFERENCE: dict[str, Any] = {"color": "#444444", "linestyle": ":", "linewidth": 1.3}
+WIDTH_IN = 10.0
+
+
+def policy_maps(policies: Mapping[str, Policy]) -> Figure:
+    """A column for each policy: goal against position, shaded by action. For swingup, speed against angle."""
+    columns = {label: policy_maps_of(policy) for label, policy in policies.items()}
+    if not columns or not all(columns.values()):
+        raise SetupError("A policy map needs a policy that observes what its built-in task does.")
+    rows = max(map(len, columns.values()))
+    figure = Figure((min(2.6 * len(columns) + 1.2, WIDTH_IN), 2.6 * rows), layout="constrained")
+    grid = figure.subplots(rows, len(columns), squeeze=False)
+    for column, (label, maps) in enumerate(columns.items()):
+        grid[0, column].set_title(_literal(label), fontsize=10)
+        for axes, each in zip(grid[:, column], maps, strict=False):
+            extent = (each.x[0], each.x[-1], each.y[0], each.y[-1])
+            image = axes.imshow(each.action, "RdBu_r", vmin=-1, vmax=1, origin="lower", extent=extent, aspect="auto")
+            axes.set(xlabel=_literal(each.x_name), ylabel=_literal(each.y_name) if column == 0 else "")
+            axes.tick_params(labelsize=8)
+    figure.colorbar(image, ax=grid, label=f"action: {each.action_name}", ticks=[-1, 0, 1], aspect=20 * rows)
+    return figure
+
+
+def learning_curves(curves: Mapping[str, Sequence[Score]]) -> Figure:
+    figure, (error, success) = _figure(columns=2, height_in=3.0)
+    for index, (label, scores) in enumerate(curves.items()):
+        steps = [score.steps for score in scores]
+        style = LINES[index % len(LINES)] | {"marker": "o" if len(scores) < 30 else "", "markersize": 3}
+        error.plot(steps, [score.mean_error_deg for score in scores], label=_literal(label), **style)
+        success.plot(steps, [100 * score.success_rate for score in scores], **style)
+    stock_errors = {round(s[-1].stock_error_deg, 3) for s in curves.values() if s[-1].stock_error_deg is not None}
+    for index, stock_deg in enumerate(stock_errors):
+        error.axhline(stock_deg, label="" if index else "stock controller", **REFERENCE)
+    error.set(xlabel="steps", ylabel="mean error (°)", yscale="log")
+    error.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+    error.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    success.set(xlabel="steps", ylabel="success (%)", ylim=(-3, 103))
+    for axes in (error, success):
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return _with_legend(figure, error)
+
+
+def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], names: Sequence[str], step_s: float | None) -> Figure:
+    """Angles above and errors below, for each joint. Traces are [episode][step][joint]; a move has no `step_s`."""
+    goals = np.array(goal_deg, float)
+    count, steps, joints = goals.shape
+    figure, flat = _figure(rows=2 * joints, columns=count, height_in=3.9 * joints, sharex=True, sharey="row")
+    grid, times = np.reshape(flat, (joints, 2, count)), np.arange(steps) * (step_s or 1)
+    for joint, episode in np.ndindex(joints, count):
+        (above, below), goal = grid[joint, :, episode], goals[episode, :, joint]
+        for index, (label, trace) in enumerate(angles_deg.items()):
+            if episode < len(trace):
+                angle = np.array(trace[episode], float)[:, joint]
+                style = LINES[index % len(LINES)] | {"linewidth": 1.3, "marker": "" if step_s else "o"}
+                above.plot(times, angle, label=_literal(label), **style)
+                below.plot(times, wrapped(angle, goal) - goal, **style)
+        above.plot(times, goal, label="goal", **REFERENCE)
+        below.axhline(0, **REFERENCE)
+        grid[joint, 0, 0].set_ylabel(_literal(f"{names[joint]} (°)"))
+        grid[joint, 1, 0].set_ylabel("error (°)")
+        grid[0, 0, episode].set_title(f"episode {episode + 1}", fontsize=10)
+        grid[-1, 1, episode].set(**{"xlabel": "time (s)"} if step_s else {"xlabel": "move", "xticks": times})
+    return _with_legend(figure, flat[0])
+
+
+def twin_fit(time_s: Sequence[float], measured_deg: Sequence[float], simulated_deg: Sequence[float]) -> Figure:
+    figure, (angle, error) = _figure(rows=2, height_in=3.6, sharex=True, height_ratios=(2, 1))
+    angle.plot(time_s, measured_deg, label="measured", **LINES[0])
+    angle.plot(time_s, simulated_deg, label="twin", **LINES[1])
+    angle.set(ylabel="angle (°)")
+    error.plot(time_s, np.subtract(simulated_deg, measured_deg), color=REFERENCE["color"], linewidth=1)
+    error.set(xlabel="time (s)", ylabel="twin's error (°)")
+    return _with_legend(figure, angle)
+
+
+def _figure(rows: int = 1, columns: int = 1, *, height_in: float, **layout: Any) -> tuple[Figure, Any]:
+    figure = Figure((WIDTH_IN, height_in), layout="constrained")
+    flat = figure.subplots(rows, columns, squeeze=False, **layout).ravel()
+    for axes in flat:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e8e8e8")
+        axes.tick_params(labelsize=8)
+    return figure, flat
+
+
+def _with_legend(figure: Figure, axes: Axes) -> Figure:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def _literal(text: str) -> str:
+    """Matplotlib takes text between dollar signs for a formula, and hides a label that starts with an underscore."""
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")

@@ -1,0 +1,222 @@
+"""One frame of the dashboard. When room is short, what bears on safety is the last to go."""
+
+import io
+import time
+from functools import cache
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.segment import Segment, SegmentLines
+from rich.style import Style
+from rich.text import Text
+
+from servo_rl.events import Notice, ServoHealth
+from servo_rl.ui.panels import FAINT, OURS, Drawing, learning_panels, motion_panels
+from servo_rl.ui.plain import LEVEL_WORDS
+from servo_rl.ui.plot import Line
+from servo_rl.ui.status import Status
+from servo_rl.ui.words import clock, duration, loop_words, printable
+
+BOLD, KEY = Style(bold=True), Style(bold=True, reverse=True)
+WARNING, FAULT = Style(color="yellow", bold=True), Style(color="red", bold=True)
+BANNERS = {
+    "safe": Style(color="black", bgcolor="green"),
+    "live": Style(color="black", bgcolor="yellow"),
+    "unknown": Style(color="bright_white", bgcolor="red", bold=True),
+}
+LEVEL_STYLES = {"info": None, "warning": WARNING, "fault": FAULT}
+TOP_DOWN = ("banner", "alerts", "stage", "plots", "angles", "servos", "loop", "recent", "gap", "keys")
+FULL_COLUMNS = 78  # below this, the short wordings are used
+PLOT_COLUMNS, PLOT_ROWS = 39, 7  # the least that a plot needs
+NEAR_LIMIT_C, NEAR_BUDGET = 5.0, 0.9
+
+
+def frame(status: Status, hints: dict[str, str], columns: int, rows: int) -> list[str]:
+    """Exactly `rows` lines of `columns` cells, with their colours."""
+    console = _console()
+    console.size = (columns, rows)
+    lines = [Segment.adjust_line_length(line, columns) for line in _layout(status, hints, columns, rows)]
+    with console.capture() as capture:
+        console.print(SegmentLines(lines, new_lines=True), end="", crop=False)
+    return capture.get().splitlines()
+
+
+@cache
+def _console() -> Console:
+    return Console(file=io.StringIO(), force_terminal=True, legacy_windows=False)
+
+
+def _layout(status: Status, hints: dict[str, str], columns: int, rows: int) -> list[Line]:
+    kept: dict[str, list[Line]] = {}
+
+    def room() -> int:
+        return rows - sum(map(len, kept.values()))
+
+    def keep(name: str, lines: list[Line]) -> None:
+        kept[name] = lines[: room()]
+
+    keep("banner", [_banner(status, columns)])
+    keep("alerts", _alerts(status, columns)[: max(rows // 2, 1)])
+    keep("keys", _keys(hints, columns))
+    keep("stage", _stage(status, columns))
+    keep("servos", _servos(list(status.servos.values()), columns))
+    keep("loop", _loop(status, columns))
+    keep("plots", _plots(status, columns, room() - max(3, rows // 6)))
+    keep("angles", [] if kept["plots"] else _angles(status))
+    keep("recent", [_entry(notice) for notice in list(status.recent)[::-1][: room()][::-1]])
+    keep("gap", [[] for _ in range(room())])
+    return [line for name in TOP_DOWN for line in kept[name]]
+
+
+def _banner(status: Status, columns: int) -> Line:
+    torque = status.torque
+    style, headline = BANNERS[torque.danger], f" {torque.headline} "
+    activity, title = f" {status.activity}", printable(status.title) + " "
+    free = columns - len(headline) - len(activity)
+    rest = " " * (free - cell_len(title)) + title if cell_len(title) < free else " " * free
+    return [Segment(headline, style + KEY), Segment(activity + rest, style)]
+
+
+def _alerts(status: Status, columns: int) -> list[Line]:
+    torque = status.torque
+    alerts = {torque.detail.upper(): FAULT} if torque.danger == "unknown" else {}
+    if status.fault:
+        alerts[f"FAULT: {status.fault}"] = FAULT
+    if status.reason and status.reason not in status.fault:
+        alerts[status.reason] = WARNING
+    return [
+        [Segment(f" {line.plain}", style)]
+        for alert, style in alerts.items()
+        for line in Text(printable(alert)).wrap(_console(), max(columns - 1, 1))
+    ]
+
+
+def _keys(hints: dict[str, str], columns: int) -> list[Line]:
+    lines: list[Line] = []
+    for key, action in hints.items():
+        hint = [Segment(f" {key} ", KEY), Segment(f" {action}  " if columns >= FULL_COLUMNS else f"{action} ")]
+        if not lines or Segment.get_line_length(lines[-1] + hint) > columns + 1:
+            lines.append([])
+        lines[-1] += hint
+    return lines
+
+
+def _stage(status: Status, columns: int) -> list[Line]:
+    name = printable(status.stage.name) if status.stage else status.torque.detail or "running"
+    fraction = min(max(status.progress[-1].fraction, 0), 1) if status.progress else None
+    figures = ["" if fraction is None else f"{fraction:.0%}", status.time_left]
+    if status.started and columns >= FULL_COLUMNS:
+        figures.append(f"{duration(time.time() - status.started.at_s)} so far")
+    right = ", ".join(filter(None, figures)) + " "
+    name = _shortened(name, max(columns - len(right) - 2, 1))
+    width = columns - cell_len(name) - len(right) - 5
+    bar = [Segment(" " * (width + 4))] if fraction is None or width < 5 else _bar(fraction, width, margin="  ")
+    return [[Segment(f" {name}", BOLD), *bar, Segment(right)]]
+
+
+def _servos(servos: list[ServoHealth], columns: int) -> list[Line]:
+    if not servos:
+        return []
+    if columns < FULL_COLUMNS:
+        return [_servo_in_brief(servo, columns) for servo in servos]
+    name_columns = min(max(cell_len(name) for name in ["servo", *(each.name for each in servos)]), columns - 66)
+    heading = f" {'servo':<{name_columns}}  {'temperature':<14}{'supply':<8}{'effort':<8}travel today"
+    return [[Segment(heading, FAINT)], *(_servo(servo, name_columns, columns) for servo in servos)]
+
+
+def _servo(servo: ServoHealth, name_columns: int, columns: int) -> Line:
+    name = set_cell_size(_shortened(printable(servo.name), name_columns), name_columns)
+    line = [
+        Segment(f" {name}  ", BOLD),
+        _flagged(f"{servo.temp_c:.0f} of {servo.max_temp_c:.0f} °C", _is_hot(servo), 14),
+        Segment(f"{servo.supply_v:.1f} V".ljust(8) + f"{abs(servo.effort):.0%}".ljust(8)),
+        _flagged(f"{servo.travel_today_deg:,.0f}° of {servo.travel_budget_deg:,.0f}°", _spent(servo) > NEAR_BUDGET, 23),
+    ]
+    return line + _bar(_spent(servo), min(columns - Segment.get_line_length(line) - 1, 40))
+
+
+def _servo_in_brief(servo: ServoHealth, columns: int) -> Line:
+    figures = [
+        _flagged(f" {servo.temp_c:.0f}°C", _is_hot(servo)),
+        Segment(f" {servo.supply_v:.1f}V effort {abs(servo.effort):.0%}"),
+        _flagged(f" travel {_spent(servo):.0%}", _spent(servo) > NEAR_BUDGET),
+    ]
+    name = _shortened(printable(servo.name), max(columns - Segment.get_line_length(figures) - 1, 5))
+    return [Segment(f" {name}", BOLD), *figures]
+
+
+def _loop(status: Status, columns: int) -> list[Line]:
+    if (loop := status.loop) is None:
+        return []
+    full = " " + "   ".join(loop_words(loop))
+    brief = f" {loop.rate_hz:.0f} Hz late {loop.late_steps} retries {loop.bus_retries} shield {loop.interventions}"
+    return [[Segment(full if len(full) <= columns else brief)]]
+
+
+def _plots(status: Status, columns: int, rows: int) -> list[Line]:
+    if rows < PLOT_ROWS or columns < PLOT_COLUMNS:
+        return []
+    motion, learning = motion_panels(status), learning_panels(status)
+    if not (motion and learning):
+        both = motion + learning
+        side_by_side = len(both) == 2 and rows < 2 * PLOT_ROWS and columns >= 2 * PLOT_COLUMNS
+        stacks = [both[:1], both[1:]] if side_by_side else [both]
+    else:
+        stacks = [motion, learning] if columns >= 2 * PLOT_COLUMNS else [motion + learning]
+    widths = _shares(columns, len(stacks))
+    drawn = [_stacked(stack, width, rows) for stack, width in zip(stacks, widths, strict=True)]
+    return [[segment for part in parts for segment in part] for parts in zip(*drawn, strict=True)]
+
+
+def _stacked(drawings: list[Drawing], columns: int, rows: int) -> list[Line]:
+    console, drawings = _console(), drawings[: rows // (PLOT_ROWS - 1)]
+    options = console.options.update_width(columns)
+    return [
+        line
+        for draw, height in zip(drawings, _shares(rows, len(drawings)), strict=True)
+        for line in console.render_lines(draw(columns, height), options)
+    ]
+
+
+def _angles(status: Status) -> list[Line]:
+    """What the plots would have said, where they do not fit."""
+    lines = []
+    if status.motion:
+        motion = status.motion[-1]
+        for name, angle, goal in zip(motion.names, motion.angle_deg, motion.goal_deg, strict=True):
+            lines.append(f" {_shortened(printable(name), 12)} at {angle:.1f}°, goal {goal:.1f}°")
+    if status.scores:
+        lines.append(f" error {status.scores[-1].mean_error_deg:.2f}°, success {status.scores[-1].success_rate:.0%}")
+    if status.trials and (trial := status.trials[-1]).best_score is not None:
+        lines.append(f" trial {trial.number}, best so far {trial.best_score:.4g}")
+    return [[Segment(line)] for line in lines]
+
+
+def _entry(notice: Notice) -> Line:
+    text = LEVEL_WORDS[notice.level] + printable(notice.message)
+    return [Segment(f" {clock(notice.at_s)} ", FAINT), Segment(text, LEVEL_STYLES[notice.level])]
+
+
+def _bar(fraction: float, width: int, margin: str = "") -> Line:
+    full = round(min(fraction, 1) * width)
+    return [Segment(margin + "█" * full, OURS), Segment("░" * (width - full) + margin, FAINT)]
+
+
+def _flagged(text: str, near_limit: bool, width: int = 0) -> Segment:
+    return Segment(f"{text}!".ljust(width), WARNING) if near_limit else Segment(text.ljust(width))
+
+
+def _is_hot(servo: ServoHealth) -> bool:
+    return servo.temp_c >= servo.max_temp_c - NEAR_LIMIT_C
+
+
+def _spent(servo: ServoHealth) -> float:
+    return servo.travel_today_deg / servo.travel_budget_deg if servo.travel_budget_deg else 1.0
+
+
+def _shortened(text: str, columns: int) -> str:
+    return text if cell_len(text) <= columns else set_cell_size(text, columns - 1) + "…"
+
+
+def _shares(total: int, count: int) -> list[int]:
+    return [(total + index) // count for index in range(count)]

@@ -1,0 +1,66 @@
+"""The operator's keys. They are read in a thread that never draws, so a frozen terminal cannot hold them up."""
+
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from servo_rl.monitor import Monitor
+from servo_rl.ui.status import Status
+from servo_rl.ui.terminal import Keyboard, ignore_job_control
+
+NUDGE_DEG = 5.0
+POLL_S = 0.05
+# An escape sequence is one key: F1 and F2 end in "P" and "Q".
+ONE_KEY = re.compile(r"\x1b[\[O][0-9;]*[@-~]|.", re.DOTALL)
+ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}
+NUDGES = {"right": (0, NUDGE_DEG), "left": (0, -NUDGE_DEG), "up": (1, NUDGE_DEG), "down": (1, -NUDGE_DEG)}
+
+
+def has_keyboard() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+@contextmanager
+def listening(on_key: Callable[[str], None]) -> Iterator[None]:
+    """Calls `on_key` with a lower-case character, or an arrow's direction."""
+    finished = threading.Event()
+    reader = threading.Thread(target=_read, args=(Keyboard(sys.stdin.fileno()), on_key, finished), name="keys")
+    try:
+        reader.start()
+        yield
+    finally:
+        finished.set()
+        reader.join()
+
+
+def obey(monitor: Monitor, status: Status, key: str) -> None:
+    if key == " ":
+        monitor.stop()
+    elif key == "q":
+        monitor.quitting.set()
+    elif key == "p" and monitor.paused.is_set():
+        monitor.paused.clear()
+    elif key == "p":
+        monitor.paused.set()
+    # A goal that moved during a pause would make the servo jump when it resumes.
+    elif key in NUDGES and status.moves_goal and not monitor.paused.is_set():
+        joint, change_deg = NUDGES[key]
+        monitor.goal_nudges_deg.append((min(joint, len(status.motion[-1].names) - 1), change_deg))
+
+
+def hints(status: Status) -> dict[str, str]:
+    """What each key of `obey` does now."""
+    shown = {"space": "STOP", "p": "resume" if status.request == "paused" else "pause", "q": "save and quit"}
+    return shown | {"arrows": "move the goal"} if status.moves_goal else shown
+
+
+def _read(keyboard: Keyboard, on_key: Callable[[str], None], finished: threading.Event) -> None:
+    ignore_job_control()
+    try:
+        while not finished.is_set():
+            for key in ONE_KEY.findall(keyboard.read(POLL_S)):
+                on_key(key.lower() if len(key) == 1 else ARROWS.get(key[-1], ""))
+    finally:
+        keyboard.restore()

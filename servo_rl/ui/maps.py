@@ -1,0 +1,55 @@
+"""What a policy does over a grid of situations."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from servo_rl.backend import Array, Reading
+from servo_rl.policy import Policy
+from servo_rl.tasks import TASKS
+
+GRID = 81
+
+
+class PolicyMap(NamedTuple):
+    x_name: str
+    x: Array
+    y_name: str
+    y: Array
+    action: Array  # [y, x]
+    action_name: str
+
+
+def policy_maps_of(policy: Policy) -> list[PolicyMap]:
+    """One map for each joint, at the first step of an episode, with the other joints at rest on their goals.
+
+    A user's task that observes something else than the built-in one has none: its code is never loaded from a file.
+    """
+    task = TASKS[policy.task](policy.bench, policy.control, GRID * GRID)
+    if tuple(task.layout()) != policy.layout:
+        return []
+    maps, sweep = [], np.linspace(-1, 1, GRID)
+    for index, joint in enumerate(policy.bench.joints):
+        angle_rad = np.tile(task.centre_rad, (task.rigs, 1))
+        goal_rad, speed_rad_s = angle_rad.copy(), np.zeros_like(angle_rad)
+        span_rad = task.centre_rad[index] + sweep * task.half_range_rad[index]
+        if task.continuous:
+            goal_rad = task.draw_goal(np.random.default_rng(0), task.rigs)
+            angle_rad[:, index] = goal_rad[:, index] + np.tile(sweep * math.pi, GRID)
+            speed_rad_s[:, index] = np.repeat(sweep * task.max_speed_rad_s, GRID)
+            axes = ("angle from upright (°)", sweep * 180, "speed (°/s)", np.degrees(sweep * task.max_speed_rad_s))
+        else:
+            angle_rad[:, index], goal_rad[:, index] = np.tile(span_rad, GRID), np.repeat(span_rad, GRID)
+            name = f"{joint.name} " if task.joints > 1 else ""
+            axes = (f"{name}position (°)", np.degrees(span_rad), f"{name}goal (°)", np.degrees(span_rad))
+        task.begin(np.ones(task.rigs, bool), Reading(0.0, angle_rad, speed_rad_s), np.random.default_rng(0), goal_rad)
+        action = policy(task.observe())[:, index].reshape(GRID, GRID).astype(np.float64)
+        maps.append(PolicyMap(*axes, action, _action_name(policy)))
+    return maps
+
+
+def _action_name(policy: Policy) -> str:
+    if policy.control != "position":
+        return "PWM duty" if policy.control == "pwm" else "current"
+    return "position" if TASKS[policy.task].waits_for_moves else "offset from the goal"

@@ -1,0 +1,113 @@
+"""The dashboard's plots, each in a panel of a given size."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from rich import box
+from rich.panel import Panel
+from rich.segment import Segment, SegmentLines
+from rich.style import Style
+from rich.text import Text
+
+from servo_rl.events import Motion, Score, Trial
+from servo_rl.ui.plot import Line, Plot
+from servo_rl.ui.status import SIMULATORS, Status
+from servo_rl.ui.words import printable
+
+OURS, GOAL, LIMIT, FAINT = Style(color="cyan"), Style(color="yellow"), Style(color="red"), Style(dim=True)
+LABEL_COLUMNS = 7
+BORDER = 2
+SMALLEST_ERROR_DEG = 0.01
+
+Drawing = Callable[[int, int], Panel]  # given its columns and rows
+
+
+def motion_panels(status: Status) -> list[Drawing]:
+    if not status.motion:
+        return []
+    put_away = status.state and status.state.torque == "off" and status.state.at_s < status.motion[0].at_s
+    simulated = bool(status.backend in SIMULATORS or put_away or not status.has_armed)
+    return [partial(_angle, list(status.motion), joint, simulated) for joint in range(len(status.motion[-1].names))]
+
+
+def learning_panels(status: Status) -> list[Drawing]:
+    if status.trials:
+        return [partial(_trials, list(status.trials))]
+    return [partial(_learning, status.scores)] if status.scores else []
+
+
+def wrapped(angle_deg: float, goal_deg: float) -> float:
+    """A continuous joint's angle, cut where it is neither hanging nor upright."""
+    return (angle_deg - goal_deg + 270) % 360 + goal_deg - 270
+
+
+def _angle(motion: Sequence[Motion], joint: int, simulated: bool, columns: int, rows: int) -> Panel:
+    last, window = motion[-1], max(2 * (columns - BORDER - LABEL_COLUMNS), 100)
+    shown = motion[-window:]
+    times = [1 - age / (window - 1) for age in reversed(range(len(shown)))]
+    angles, goal_deg = [each.angle_deg[joint] for each in shown], last.goal_deg[joint]
+    limits = last.range_deg[joint]
+    low, high = limits or (goal_deg - 270, goal_deg + 90)
+    plot = _plot(columns, rows, low, high)
+    if limits:
+        for limit in limits:
+            plot.rule(limit, "╌", "limit", LIMIT)
+    else:
+        angles = [wrapped(angle, goal_deg) for angle in angles]
+    for tick in ((low + high) / 2, low, high) if limits else (goal_deg - 180, goal_deg):
+        plot.label(tick, f"{round(tick)}°")
+    plot.marks([(time, each.goal_deg[joint]) for time, each in zip(times, shown, strict=True)], "·", GOAL)
+    plot.curve(list(zip(times, angles, strict=True)), OURS, math.inf if limits else 180)
+    legend = Text.assemble((f"⠒⠒ angle {angles[-1]:6.1f}°", OURS), "  ", (f"·· goal {goal_deg:6.1f}°", GOAL))
+    return _panel(plot.lines(LABEL_COLUMNS), last.names[joint] + (", simulated" if simulated else ""), legend)
+
+
+def _learning(scores: Sequence[Score], columns: int, rows: int) -> Panel:
+    """On a logarithmic scale, where the last degree shows as well as the first thirty."""
+    last = scores[-1]
+    points = [(score.steps / max(last.steps, 1), _logarithm(score.mean_error_deg)) for score in scores]
+    levels = [level for _, level in points if math.isfinite(level)]
+    stock = math.nan if last.stock_error_deg is None else _logarithm(last.stock_error_deg)
+    levels += [stock] if math.isfinite(stock) else []
+    low, high = min(levels, default=0) - 0.05, max(levels, default=0) + 0.05
+    plot = _plot(columns, rows, low, high)
+    for level in (low, high):
+        plot.label(level, _degrees(10**level))
+    if math.isfinite(stock):
+        plot.rule(stock, "╌", "stock controller", GOAL)
+        plot.label(stock, _degrees(10**stock))
+    plot.curve(points, OURS)
+    legend = Text.assemble((f"⠒⠒ error {_degrees(last.mean_error_deg)}", OURS), f"  success {last.success_rate:.0%}")
+    return _panel(plot.lines(LABEL_COLUMNS), f"learning, {last.steps:,} steps", legend)
+
+
+def _trials(trials: Sequence[Trial], columns: int, rows: int) -> Panel:
+    best = trials[-1].best_score
+    lines = [[Segment(f" {'trial':>6}  {'state':<10}{'score':>10}{'best':>10}", FAINT)]]
+    for trial in trials[-(rows - BORDER - 1) :]:
+        scores = "".join(f"{'-' if each is None else f'{each:.4g}':>10}" for each in (trial.score, trial.best_score))
+        leads = trial.score is not None and trial.score == best
+        row = f" {trial.number:>6}  {printable(trial.state.lower()):<10}{scores}{'  < best' if leads else ''}"
+        lines.append([Segment(row, OURS if leads else None)])
+    lines += [[] for _ in range(rows - BORDER - len(lines))]
+    return _panel(lines, "trials, lower is better", Text("no score yet" if best is None else f"best so far {best:.4g}"))
+
+
+def _plot(columns: int, rows: int, low: float, high: float) -> Plot:
+    return Plot(columns - BORDER - LABEL_COLUMNS, rows - BORDER, low, high)
+
+
+def _panel(lines: list[Line], title: str, legend: Text) -> Panel:
+    heading = Text(printable(title), "bold not dim")
+    legend.stylize("not dim")
+    body = SegmentLines(lines, new_lines=True)
+    return Panel(body, box.SQUARE, title=heading, title_align="left", subtitle=legend, border_style=FAINT, padding=0)
+
+
+def _logarithm(error_deg: float) -> float:
+    return math.log10(max(error_deg, SMALLEST_ERROR_DEG))
+
+
+def _degrees(value: float) -> str:
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}°"

@@ -1,0 +1,156 @@
+"""What is known about a run, folded from its events. It takes the same memory however long the run is."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from servo_rl import events
+from servo_rl.ui.words import duration
+
+MOTION_SAMPLES = 400
+CURVE_POINTS = 400
+RECENT_ENTRIES = 50
+PACE_WINDOW_S = 30.0
+SIMULATORS = ("fast", "bullet")
+BACKEND_WORDS = {"fast": "simulation", "bullet": "PyBullet simulation", "mock": "emulated servo", "servo": "real servo"}
+
+Danger = Literal["safe", "live", "unknown"]
+
+
+class Torque(NamedTuple):
+    headline: str
+    detail: str
+    danger: Danger
+
+
+@dataclass
+class Status:
+    started: events.Started | None = None
+    stage: events.Stage | None = None
+    state: events.State | None = None
+    loop: events.LoopHealth | None = None
+    ended: events.Ended | None = None
+    fault: str = ""
+    servos: dict[str, events.ServoHealth] = field(default_factory=dict)
+    scores: list[events.Score] = field(default_factory=list)
+    motion: deque[events.Motion] = field(default_factory=lambda: deque(maxlen=MOTION_SAMPLES))
+    trials: deque[events.Trial] = field(default_factory=lambda: deque(maxlen=CURVE_POINTS))
+    recent: deque[events.Notice] = field(default_factory=lambda: deque(maxlen=RECENT_ENTRIES))
+    progress: deque[events.Progress] = field(default_factory=lambda: deque(maxlen=CURVE_POINTS))
+    request: str = ""  # what the operator's last key asked for
+    out_of_touch: bool = False  # nothing more is heard from the run, so its last word on torque may be stale
+
+    def take(self, event: events.Event) -> None:
+        match event:
+            case events.Motion():
+                if self.motion and self.motion[-1].names != event.names:
+                    self.motion.clear()
+                self.motion.append(event)
+            case events.ServoHealth():
+                self.servos[event.name] = event
+            case events.LoopHealth():
+                self.loop = event
+            case events.State():
+                self.state = event
+            case events.Progress():
+                self._take_progress(event)
+            case events.Score():
+                self._take_score(event)
+            case events.Trial():
+                self.trials.append(event)
+            case events.Notice():
+                self.recent.append(event)
+                self.fault = event.message if event.level == "fault" else self.fault
+            case events.Stage():
+                self.stage = event
+                self.progress.clear()
+                self.motion.clear()
+                self.recent.append(events.Notice(f"Stage: {event.name}", at_s=event.at_s))
+            case events.Started():
+                self.started, self.ended, self.fault = event, None, ""
+            case events.Ended():
+                self.ended = event
+
+    @property
+    def backend(self) -> str:
+        return self.started.backend if self.started else ""
+
+    @property
+    def title(self) -> str:
+        if self.started is None:
+            return "servo-rl"
+        job = f"{self.started.command} {self.started.task}".strip()
+        return f"{job}, {BACKEND_WORDS.get(self.backend, self.backend)}"
+
+    @property
+    def has_armed(self) -> bool:
+        return self.state is not None and self.state.torque != "none"
+
+    @property
+    def torque(self) -> Torque:
+        """Says no more than the events prove."""
+        told = self.state.torque if self.state else "none"
+        if told == "none" and self.backend in SIMULATORS:
+            return Torque("NO TORQUE", "no servo is in use", "safe")
+        emulated = " (emulated)" if self.backend == "mock" else ""
+        if self.out_of_touch and self.ended is None:
+            return Torque(f"TORQUE UNKNOWN{emulated}", "no word from the run: check the servo", "unknown")
+        if told == "unknown" or (told == "on" and self.ended):
+            return Torque(f"TORQUE UNKNOWN{emulated}", "cut the servo's power", "unknown")
+        if told == "none":
+            return Torque("NOT ARMED", "this run has no servo under torque", "safe")
+        return Torque(f"TORQUE {told.upper()}{emulated}", "", "live" if told == "on" else "safe")
+
+    @property
+    def activity(self) -> str:
+        if self.ended:
+            return "stopped" if self.ended.exit_code else "finished"
+        if self.out_of_touch:
+            return "silent"
+        if self.state is None or self._moved_on:
+            return self.request
+        if self.request == "paused" and self.state.activity == "moving":
+            return "pausing"
+        return self.request or self.state.activity
+
+    @property
+    def reason(self) -> str:
+        """Why the servo is doing what it is, when that is out of the ordinary."""
+        return "" if self.state is None or self._moved_on else self.state.reason
+
+    @property
+    def moves_goal(self) -> bool:
+        in_run = self.started is not None and self.started.command == "run"
+        return in_run and bool(self.motion) and all(self.motion[-1].range_deg)
+
+    @property
+    def time_left(self) -> str:
+        """Of the present stage, at its recent pace."""
+        if len(self.progress) < 2 or self.activity in ("paused", "silent", "stopped", "finished"):
+            return ""
+        first, last = self.progress[0], self.progress[-1]
+        if last.fraction <= first.fraction or last.fraction >= 1:
+            return ""
+        seconds = (last.at_s - first.at_s) * (1 - last.fraction) / (last.fraction - first.fraction)
+        return f"about {duration(seconds)} left"
+
+    @property
+    def _moved_on(self) -> bool:
+        """The servo was put away, and the run has gone on to work without it."""
+        return bool(self.state and self.stage and self.state.torque == "off" and self.stage.at_s >= self.state.at_s)
+
+    def _take_progress(self, event: events.Progress) -> None:
+        if self.progress and event.fraction < self.progress[-1].fraction:
+            self.progress.clear()
+        self.progress.append(event)
+        while len(self.progress) > 2 and event.at_s - self.progress[0].at_s > PACE_WINDOW_S:
+            self.progress.popleft()
+
+    def _take_score(self, event: events.Score) -> None:
+        if self.scores and event.steps < self.scores[-1].steps:  # a new spell of learning
+            self.scores.clear()
+        if len(self.scores) >= CURVE_POINTS:
+            # Thinning where the points lie closest keeps the whole curve evenly drawn.
+            steps = [score.steps for score in self.scores]
+            del self.scores[min(range(1, len(steps) - 1), key=lambda index: steps[index + 1] - steps[index - 1])]
+        self.scores.append(event)

@@ -1,0 +1,36 @@
+"""Figures and users' text, as every view words them."""
+
+import time
+
+from servo_rl.events import LoopHealth, Trial
+
+
+def printable(text: str) -> str:
+    """One line with no control characters, so that a name or a path cannot steer a terminal."""
+    return "".join(each if each.isprintable() else " " if each in "\n\t" else "?" for each in text)
+
+
+def duration(seconds: float) -> str:
+    minutes, whole_seconds = divmod(max(round(seconds), 0), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
+    return f"{minutes} min {whole_seconds:02} s" if minutes else f"{whole_seconds} s"
+
+
+def clock(at_s: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(at_s))
+
+
+def loop_words(loop: LoopHealth) -> list[str]:
+    return [
+        f"loop {loop.rate_hz:.1f} Hz",
+        f"late steps {loop.late_steps:,}",
+        f"bus retries {loop.bus_retries:,}",
+        f"shield interventions {loop.interventions:,}",
+    ]
+
+
+def trial_words(trial: Trial) -> str:
+    score = "" if trial.score is None else f", score {trial.score:.4g}"
+    best = "" if trial.best_score is None else f", best so far {trial.best_score:.4g}"
+    return f"Trial {trial.number}: {trial.state.lower()}{score}{best}"
