@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from servo_rl.cli import use, view
+from servo_rl.cli import learn, use, view
 
 app = typer.Typer(
     help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
@@ -15,6 +15,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(learn.train)
+app.command()(learn.tune)
+app.command()(learn.recipe)
 app.command("eval")(use.evaluate)
 app.command()(use.run)
 app.command()(view.watch)

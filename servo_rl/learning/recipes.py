@@ -1,14 +1,13 @@
 """Settings as data: the recipes that ship in `recipes.toml`, and the files that `tune` writes."""
 
 import tomllib
-from dataclasses import asdict
 from pathlib import Path
 
 import tomlkit
 
 from servo_rl.errors import SetupError, suggest
-from servo_rl.files import check_version, read_text, write_atomically
-from servo_rl.learning.settings import SETTINGS, Algo, Settings, changed
+from servo_rl.files import check_version, read_text
+from servo_rl.learning.settings import SETTINGS, Algo, Settings, changed, help_by_name
 from servo_rl.servos.models import Control
 
 FORMAT_VERSION = 1
@@ -23,9 +22,12 @@ def recipe(task_name: str, algo: Algo | None = None, control: Control | None = N
     return SETTINGS[chosen](**direct.get(chosen, recipes[chosen]))
 
 
-def save_settings(settings: Settings, path: Path, comment: str) -> None:
-    document = {"format_version": FORMAT_VERSION, "algo": settings.algo, **asdict(settings)}
-    write_atomically(path, f"# {comment}\n{tomlkit.dumps(document)}")
+def settings_text(settings: Settings) -> str:
+    """A settings file, with each setting's help."""
+    lines = [f"format_version = {FORMAT_VERSION}", f'algo = "{settings.algo}"']
+    for name, help_text in help_by_name(settings).items():
+        lines.append(f"{name} = {tomlkit.item(getattr(settings, name)).as_string()}".ljust(28) + f"  # {help_text}")
+    return "\n".join(lines) + "\n"
 
 
 def load_settings(path: Path, task_name: str, algo: Algo | None, control: Control) -> Settings:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from servo_rl.errors import SetupError, suggest
@@ -60,6 +60,11 @@ class SACSettings(CommonSettings):
 Settings = PPOSettings | SACSettings
 AnySettings = TypeVar("AnySettings", bound=CommonSettings)
 SETTINGS: dict[str, type[Settings]] = {"ppo": PPOSettings, "sac": SACSettings}
+
+
+def help_by_name(settings: CommonSettings) -> dict[str, str]:
+    properties = TypeAdapter(type(settings)).json_schema()["properties"]
+    return {name: schema["description"] for name, schema in properties.items()}
 
 
 def changed(settings: AnySettings, changes: dict[str, Any], source: str = "--set") -> AnySettings:

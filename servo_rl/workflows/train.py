@@ -177,7 +177,7 @@ def _learn(plan: _Plan, request: TrainRequest, folder: RunFolder, monitor: Monit
     trial = Trial(plan.task, plan.bench, connect, REPORTED_EPISODES, plan.seed, randomise=True, goal_rad=plan.goal_rad)
     comparison = trial.compare(learned.policy.network)
     folder.add_evaluation(plan.backend, comparison)
-    monitor.outcome["evaluation"] = comparison.summary()
+    monitor.outcome |= {"backend": plan.backend, "evaluation": comparison.summary()}
 
 
 @contextmanager

@@ -1,0 +1,149 @@
+"""Commands that learn: `train`, `tune` and `recipe`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from servo_rl.cli.options import Algo, BenchFile, ControlMode, Json, OutFolder, Port, Seed, TaskName
+from servo_rl.cli.session import session
+from servo_rl.errors import SetupError
+
+SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+ENDINGS = {
+    "solved": "it had stopped improving",
+    "converged": "its reward had stopped improving",
+    "steps": "the cap on steps ran out",
+    "time": "the time ran out",
+}
+
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. `servo-rl recipe` lists them.")
+]
+
+
+def train(
+    task: Annotated[
+        str | None, Argument(metavar="TASK", help="reach, settle, track, swingup, arm, or file.py:Class.")
+    ] = None,
+    algo: Algo = None,
+    backend: Annotated[Literal["fast", "bullet", "mock", "servo"] | None, Option(help="By default fast.")] = None,
+    control: ControlMode = None,
+    bench: BenchFile = None,
+    goal: Annotated[str | None, Option(metavar="DEG", help="Learn one still goal. For arm: DEG,DEG.")] = None,
+    assignments: Assignments = None,
+    settings: Annotated[Path | None, Option(help="A settings file, from `tune` or `recipe`.")] = None,
+    steps: Annotated[int | None, Option(min=1, max=10**15, help="Stop after at most this many steps.")] = None,
+    max_time: Annotated[str | None, Option(metavar="T", help="Stop after this long: 90, 90s, 5m or 1h.")] = None,
+    start: Annotated[Path | None, Option("--from", metavar="POLICY", help="Start from this policy.")] = None,
+    resume: Annotated[Path | None, Option(metavar="DIR", help="Continue this run, in its own folder.")] = None,
+    out: OutFolder = None,
+    port: Port = None,
+    seed: Annotated[int | None, Option(min=0, max=2**31, help="Makes a simulated run repeatable.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a task until it is solved and has stopped improving."""
+    from servo_rl.workflows.train import train
+    from servo_rl.workflows.train_request import TrainRequest
+
+    with session(as_json, live=True) as monitor:
+        request = TrainRequest(
+            task=task,
+            algo=algo,
+            backend=backend,
+            control=control,
+            bench=bench,
+            port=port,
+            goal_deg=None if goal is None else _angles_deg(goal),
+            assignments=tuple(assignments or ()),
+            settings=settings,
+            max_steps=steps,
+            max_seconds=None if max_time is None else _seconds(max_time),
+            start=start,
+            resume=resume,
+            out=out,
+            seed=seed,
+        )
+        train(request, monitor)
+    if not as_json:
+        _say_trained(monitor.outcome)
+
+
+def tune(
+    task: TaskName,
+    algo: Algo = None,
+    control: ControlMode = None,
+    bench: BenchFile = None,
+    objective: Annotated[
+        Literal["time", "steps"], Option(help="What a solved policy should cost least of: computing time or steps.")
+    ] = "time",
+    trials: Annotated[int, Option(min=1, max=100_000, help="The study's total, over all workers and runs.")] = 30,
+    seeds: Annotated[int, Option(min=1, max=100, help="Training runs for each candidate.")] = 3,
+    workers: Annotated[int, Option(min=1, max=256, help="Processes on this machine.")] = 1,
+    storage: Annotated[
+        str | None, Option(metavar="URL", help="A database that several machines share. By default a file by --out.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Hold a setting fixed during the search.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The settings file. By default runs/TASK-ALGO.toml.")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Search for settings in simulation, for `train --settings`. The same command again resumes the search."""
+    from servo_rl.ui.results import say
+    from servo_rl.workflows.tune import TuneRequest, tune
+
+    with session(as_json, live=True) as monitor:
+        fixed = tuple(assignments or ())
+        tune(
+            TuneRequest(task, algo, control, bench, objective, trials, seeds, fixed, seed, storage, out),
+            workers,
+            monitor,
+        )
+    if not as_json:
+        outcome = monitor.outcome
+        say(
+            f"The best of {outcome['trials']} trials scores {outcome['score']:.3g}; "
+            f"the shipped recipe scores {outcome['recipe_score']:.3g}. Lower is better.",
+            f"Use it with: servo-rl train {task} --settings {outcome['settings']}",
+        )
+
+
+def recipe(task: TaskName, algo: Algo = None, control: ControlMode = None) -> None:
+    """Print a task's settings for simulation, with what each means, as a file for `train --settings`."""
+    from servo_rl.learning.recipes import recipe, settings_text
+    from servo_rl.tasks import find_task
+
+    with session(as_json=False):
+        print(settings_text(recipe(find_task(task).name, algo, control)), end="")
+
+
+def _say_trained(outcome: dict[str, Any]) -> None:
+    from servo_rl.ui.results import comparison_table, say, verdict
+
+    if evaluation := outcome.get("evaluation"):
+        say(comparison_table("The best policy", {outcome["backend"]: evaluation}), verdict(evaluation))
+    ending = ENDINGS.get(outcome["stopped"], outcome["stopped"])
+    say(
+        f"{'Solved' if outcome['solved'] else 'Not solved'}. "
+        f"Stopped after {outcome['steps']:,} steps and {outcome['seconds']:.1f} s: {ending}.",
+        f"Policy: {outcome['policy']}",
+    )
+
+
+def _angles_deg(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.replace(",", " ").split())
+    except ValueError:
+        raise SetupError(
+            f"--goal takes an angle in degrees for each joint, such as 30 or 20,-45, not {text!r}."
+        ) from None
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) ?([a-z]*)", text.strip().lower())
+    if not match or match[2] not in SECONDS_PER_UNIT or not float(match[1]):
+        raise SetupError(f"--max-time takes a time above zero, such as 90, 90s, 5m or 1h, not {text!r}.")
+    return float(match[1]) * SECONDS_PER_UNIT[match[2]]
