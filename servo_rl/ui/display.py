@@ -1,12 +1,12 @@
 """The live display of a run in this process, and its keys."""
 
-import io
 import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
+from typing import Any, TextIO
 
 from servo_rl.events import Ended, Event
 from servo_rl.monitor import Monitor
@@ -21,10 +21,11 @@ KEPT_PRINTS = 1000  # calls of `write`
 @contextmanager
 def display(monitor: Monitor, *, keys: bool = True) -> Iterator[None]:
     """Show the monitor's events until the block ends. With `keys=False`, stdin is left alone."""
-    keys = keys and has_keyboard()
+    someone_types = has_keyboard() and not keys  # a dashboard would paint over their line
+    keys = has_keyboard() and keys
     status, queue, finished = Status(), monitor.subscribe(), threading.Event()
-    screen = Screen(status, hints if keys else lambda _: {})
-    prints = _Prints()
+    screen = Screen(status, hints if keys else lambda _: {}, plain=someone_types)
+    prints: deque[str] = deque(maxlen=KEPT_PRINTS)
 
     def refresh() -> None:
         while not finished.wait(REFRESH_S):
@@ -38,7 +39,7 @@ def display(monitor: Monitor, *, keys: bool = True) -> Iterator[None]:
         screen.show([*_emptying(queue), Ended("", 0)])
         warnings = [f"Warning: {notice.message}" for notice in status.recent if notice.level == "warning"]
         torque = [torque_line(status)] if status.has_armed else []
-        screen.close([*dict.fromkeys(warnings), *torque], before=prints.lines())
+        screen.close([*dict.fromkeys(warnings), *torque], before="".join(prints).splitlines())
 
     with ExitStack() as stack:
         if keys:
@@ -47,25 +48,27 @@ def display(monitor: Monitor, *, keys: bool = True) -> Iterator[None]:
         painter.start()
         stack.callback(finish)
         if screen.draws:
-            stack.enter_context(redirect_stdout(prints))
+            stack.enter_context(redirect_stdout(_Held(sys.stdout, prints)))
             if sys.stderr.isatty():
-                stack.enter_context(redirect_stderr(prints))
+                stack.enter_context(redirect_stderr(_Held(sys.stderr, prints)))
         yield
 
 
-class _Prints(io.StringIO):
-    """Holds what a user's task or a library prints, which the next frame would paint over."""
+class _Held:
+    """Stands in for a stream, and holds what a user's task or a library prints: the next frame would paint over it."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._pieces: deque[str] = deque(maxlen=KEPT_PRINTS)
+    def __init__(self, stream: TextIO, prints: deque[str]) -> None:
+        self._stream, self._prints = stream, prints
 
     def write(self, text: str) -> int:
-        self._pieces.append(text)
+        self._prints.append(text)
         return len(text)
 
-    def lines(self) -> list[str]:
-        return "".join(self._pieces).splitlines()
+    def flush(self) -> None:
+        """There is nothing to wait for."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _request(monitor: Monitor) -> str:

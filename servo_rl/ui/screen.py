@@ -32,9 +32,9 @@ def can_draw(stream: TextIO) -> bool:
 
 
 class Screen:
-    def __init__(self, status: Status, hints: Callable[[Status], dict[str, str]]) -> None:
+    def __init__(self, status: Status, hints: Callable[[Status], dict[str, str]], *, plain: bool = False) -> None:
         self._status, self._hints, self._plain = status, hints, PlainLines(status)
-        self.draws = can_draw(sys.stdout)
+        self.draws = not plain and can_draw(sys.stdout)
         self._stream = sys.stdout if self.draws else sys.stderr
         self._outlet = Outlet(self._stream)
         self._heard = self._frame_is_up = False

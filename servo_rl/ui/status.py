@@ -148,7 +148,7 @@ class Status:
 
     def _take_score(self, event: events.Score) -> None:
         if self.scores and event.steps < self.scores[-1].steps:  # a new spell of learning
-            self.scores.clear()
+            self.scores = []
         if len(self.scores) >= CURVE_POINTS:
             # Thinning where the points lie closest keeps the whole curve evenly drawn.
             steps = [score.steps for score in self.scores]

@@ -1,0 +1,60 @@
+"""What a report needs from a run's journal."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from servo_rl import events
+from servo_rl.ui.status import Status
+from servo_rl.workflows.journal import Follower
+
+MOST_INCIDENTS = 200
+
+
+class Incident(NamedTuple):
+    at_s: float
+    kind: str
+    message: str
+
+
+@dataclass
+class History:
+    status: Status = field(default_factory=Status)  # as the run left it
+    curves: dict[str, list[events.Score]] = field(default_factory=dict)  # each spell of learning, by its stage
+    incidents: deque[Incident] = field(default_factory=lambda: deque(maxlen=MOST_INCIDENTS))
+    incident_count: int = 0
+    hottest_c: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "History":
+        history = cls()
+        for event in Follower(path).new_events():
+            history._take(event)
+        history.status.out_of_touch = history.status.ended is None
+        return history
+
+    def _take(self, event: events.Event) -> None:
+        earlier_scores = self.status.scores
+        self.status.take(event)
+        if isinstance(event, events.Score) and (not self.curves or self.status.scores is not earlier_scores):
+            name = self.status.stage.name if self.status.stage else "policy"
+            self.curves[f"{name} ({len(self.curves) + 1})" if name in self.curves else name] = self.status.scores
+        elif isinstance(event, events.ServoHealth):
+            self.hottest_c[event.name] = max(event.temp_c, self.hottest_c.get(event.name, event.temp_c))
+        elif incident := _incident(event):
+            self.incidents.append(incident)
+            self.incident_count += 1
+
+
+def _incident(event: events.Event) -> Incident | None:
+    match event:
+        case events.Notice(level="warning" | "fault"):
+            return Incident(event.at_s, event.level, event.message)
+        case events.State(torque="unknown"):
+            return Incident(event.at_s, "fault", f"Torque could not be confirmed off. {event.reason}")
+        case events.State(activity="cooling" | "paused"):
+            return Incident(event.at_s, event.activity, event.reason)
+        case events.Ended() if event.exit_code:
+            return Incident(event.at_s, "stopped", f"{event.reason} (exit code {event.exit_code})")
+    return None

@@ -1,0 +1,211 @@
+"""A run, or several side by side, as one HTML file that needs nothing else."""
+
+import base64
+import io
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from servo_rl.bench.snapshot import to_snapshot
+from servo_rl.errors import SetupError
+from servo_rl.files import read_bytes, write_atomically
+from servo_rl.policy import Policy
+from servo_rl.policy.file import load_policy
+from servo_rl.ui import charts
+from servo_rl.ui.history import History
+from servo_rl.ui.results import PLACES, verdict
+from servo_rl.ui.status import BACKEND_WORDS
+from servo_rl.ui.words import duration, loop_words, printable
+from servo_rl.workflows.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+SIGNATURE = '<meta name="generator" content="servo-rl report'
+MAPPED_STAGES = 4
+MOST_REAL_LAST = ("twin", "fast", "bullet", "mock", "servo")
+UNITS = {"deg": "°", "s": "s"}
+DAMAGED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError, jinja2.UndefinedError)
+
+
+def write_report(folders: list[Path], out: Path | None = None) -> Path:
+    """By default the file is `report.html` in the folder, or `comparison.html` in the first of several."""
+    opened = [RunFolder.open(path) for path in dict.fromkeys(folders)]
+    if not opened:
+        raise SetupError("A report needs a run folder. Name one made by train or transfer.")
+    out = out or opened[0].path / ("report.html" if len(opened) == 1 else "comparison.html")
+    if out.exists() and not (out.is_file() and SIGNATURE.encode() in read_bytes(out, "report", limit_mb=500)):
+        raise SetupError(f"{out} already exists and is not a report, so it was left alone. Choose another --out.")
+    try:
+        runs = [_Run.read(folder) for folder in opened]
+        page = _template().render(runs=runs, together=_together(runs), version=FORMAT_VERSION)
+    except SetupError:
+        raise
+    except DAMAGED as error:
+        records = " or ".join(str(folder.path / "run.json") for folder in opened)
+        raise SetupError(f"{records} is damaged ({type(error).__name__}: {error}). Copy it again.") from error
+    write_atomically(out, page.encode(errors="replace"))
+    return out
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What the template shows of one folder. A chart is a data URL, or None where the run has nothing for it."""
+
+    name: str
+    record: dict[str, Any]
+    history: History
+    stages: dict[str, Policy]  # the final policy is last
+    unreadable: list[str]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "_Run":
+        stages, unreadable = {}, []
+        for label, path in _stage_files(folder).items():
+            try:
+                stages[label] = load_policy(path)
+            except SetupError as error:
+                unreadable.append(str(error))
+        return cls(str(folder.path), folder.record, History.read(folder.events_path), stages, unreadable)
+
+    def section(self, name: str) -> dict[str, Any]:
+        return dict(self.record.get(name) or {})
+
+    @property
+    def final(self) -> Policy | None:
+        return next(reversed(self.stages.values()), None)
+
+    @property
+    def bench(self) -> dict[str, Any]:
+        recorded = self.record.get("bench")
+        return recorded if isinstance(recorded, dict) else to_snapshot(self.final.bench) if self.final else {}
+
+    @property
+    def place(self) -> str | None:
+        """The evaluation that is nearest to a real servo."""
+        evaluations = self.section("evaluations")
+        return next((place for place in reversed((*evaluations, *MOST_REAL_LAST)) if place in evaluations), None)
+
+    @property
+    def evaluation(self) -> dict[str, Any] | None:
+        return self.section("evaluations")[self.place] if self.place else None
+
+    def learning_chart(self) -> str | None:
+        return _data_url(charts.learning_curves(self.history.curves)) if self.history.curves else None
+
+    def maps_chart(self) -> str | None:
+        return _maps_chart(self.stages)
+
+    def stock_chart(self) -> str | None:
+        traces = self.evaluation and self.evaluation.get("traces")
+        if not traces:
+            return None
+        return self._episodes(traces, {"policy": traces["policy_deg"], "stock controller": traces["stock_deg"]})
+
+    def transfer_chart(self) -> str | None:
+        twin = self.section("evaluations").get("twin", {}).get("traces")
+        servo = self.evaluation and self.place in ("mock", "servo") and self.evaluation.get("traces")
+        if not (twin and servo and self.place):
+            return None
+        return self._episodes(servo, {PLACES[self.place]: servo["policy_deg"], "simulator": twin["policy_deg"]})
+
+    def _episodes(self, traces: dict[str, Any], angles_deg: dict[str, Any]) -> str:
+        joints = self.bench.get("joints") or [{"name": "angle"}] * len(traces["goal_deg"][0][0])
+        in_moves = len(traces["goal_deg"][0]) == 2 or not self.bench
+        step_s = None if in_moves else 1 / self.bench["rate_hz"]
+        return _data_url(charts.episodes(traces["goal_deg"], angles_deg, [each["name"] for each in joints], step_s))
+
+
+def _stage_files(folder: RunFolder) -> dict[str, Path]:
+    """The first snapshot and others spread evenly after it, then the final policy."""
+    snapshots = sorted(
+        (int(path.stem), path) for path in folder.path.glob("stages/*.safetensors") if path.stem.isdecimal()
+    )
+    final = {"final policy": folder.policy_path} if folder.policy_path.exists() else {}
+    last = len(snapshots) - 1
+    picks = sorted({round(index * last / (MAPPED_STAGES - 1)) for index in range(MAPPED_STAGES)}) if snapshots else []
+    chosen = [snapshots[index] for index in picks[: len(picks) - len(final)]]
+    return {f"after {steps:,} steps": path for steps, path in chosen} | final
+
+
+def _together(runs: list[_Run]) -> dict[str, str | None]:
+    """The charts that compare runs."""
+    if len(runs) == 1:
+        return {}
+    curves = {run.name: run.history.status.scores for run in runs if run.history.status.scores}
+    finals = {run.name: run.final for run in runs if run.final}
+    alike = len({(policy.task, policy.control) for policy in finals.values()}) == 1 and len(finals) <= MAPPED_STAGES
+    return {
+        "learning": _data_url(charts.learning_curves(curves)) if curves else None,
+        "maps": _maps_chart(finals) if alike else None,
+    }
+
+
+def _maps_chart(policies: Mapping[str, Policy]) -> str | None:
+    try:
+        return _data_url(charts.policy_maps(policies))
+    except SetupError:  # no policy, or one with observations of the user's own
+        return None
+
+
+def _twin_chart(fit: Mapping[str, Any]) -> str:
+    return _data_url(charts.twin_fit(fit["time_s"], fit["measured_deg"], fit["simulated_deg"]))
+
+
+def _data_url(figure: Figure) -> str:
+    svg = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "servo-rl"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Nested settings as rows of a dotted name and a value."""
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _flattened(inner, f"{name}.{key}" if name else str(key))
+    elif isinstance(value, list) and any(isinstance(inner, Mapping) for inner in value):
+        yield from _flattened(dict(enumerate(value, 1)), name)
+    elif value is not None:
+        yield name, _figure(value)
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return ", ".join(map(_figure, value))
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return printable(str(value))
+
+
+def _heading(key: str) -> str:
+    name, _, unit = key.rpartition("_")
+    return (f"{name} ({UNITS[unit]})" if unit in UNITS else key).replace("_", " ").capitalize()
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("servo_rl.ui", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "duration": duration,
+        "figure": _figure,
+        "heading": _heading,
+        "loop_words": loop_words,
+        "flattened": _flattened,
+        "moment": lambda at_s: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at_s)),
+        "percent": lambda fraction: f"{fraction:.0%}",
+        "place": lambda place: PLACES.get(place, place),
+        "backend": lambda backend: BACKEND_WORDS.get(backend, backend),
+        "twin_chart": _twin_chart,
+        "verdict": verdict,
+    }
+    return environment.get_template("report.html.jinja")
