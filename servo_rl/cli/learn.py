@@ -111,13 +111,15 @@ def tune(
         )
 
 
-def recipe(task: TaskName, algo: Algo = None, control: ControlMode = None) -> None:
+def recipe(task: TaskName, algo: Algo = None, bench: BenchFile = None) -> None:
     """Print a task's settings for simulation, with what each means, as a file for `train --settings`."""
+    from servo_rl.bench.builtin import choose_bench
     from servo_rl.learning.recipes import recipe, settings_text
     from servo_rl.tasks import find_task
 
     with session(as_json=False):
-        print(settings_text(recipe(find_task(task).name, algo, control)), end="")
+        kind = find_task(task)
+        print(settings_text(recipe(kind(choose_bench(bench, kind.builtin_bench, "fast")), algo)), end="")
 
 
 def _say_trained(outcome: dict[str, Any]) -> None:

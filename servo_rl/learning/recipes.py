@@ -1,6 +1,7 @@
 """Settings as data: the recipes that ship in `recipes.toml`, and the files that `tune` writes."""
 
 import tomllib
+from dataclasses import asdict
 from pathlib import Path
 
 import tomlkit
@@ -8,18 +9,27 @@ import tomlkit
 from servo_rl.errors import SetupError, suggest
 from servo_rl.files import check_version, read_text
 from servo_rl.learning.settings import SETTINGS, Algo, Settings, changed, help_by_name
-from servo_rl.servos.models import Control
+from servo_rl.tasks import Task
 
 FORMAT_VERSION = 1
+RECIPE_RATE_HZ = 25
 RECIPES_PATH = Path(__file__).with_name("recipes.toml")
 
 
-def recipe(task_name: str, algo: Algo | None = None, control: Control | None = None) -> Settings:
-    """The shipped settings for a built-in task in simulation. A control mode without a recipe takes the task's."""
-    recipes = tomllib.loads(RECIPES_PATH.read_text("utf-8"))[task_name]
+def recipe(task: Task, algo: Algo | None = None) -> Settings:
+    """The shipped settings for learning `task` in simulation, at its bench's rate."""
+    recipes = tomllib.loads(RECIPES_PATH.read_text("utf-8"))[task.name]
     chosen = algo or recipes["default"]
-    direct = recipes.get("direct", {}) if control in ("pwm", "current") else {}
-    return SETTINGS[chosen](**direct.get(chosen, recipes[chosen]))
+    settings = SETTINGS[chosen](**recipes[chosen])
+    return settings if task.waits_for_moves else _at_rate(settings, task.bench.rate_hz / RECIPE_RATE_HZ)
+
+
+def _at_rate(settings: Settings, steps_per_step: float) -> Settings:
+    """The same horizons in seconds, when it takes `steps_per_step` steps to last as long as one of the recipe's."""
+    values = asdict(settings)
+    fading = {name: values[name] ** (1 / steps_per_step) for name in ("gamma", "gae_lambda") if name in values}
+    counts = ("n_steps", "batch_size", "half_rate_steps", "eval_steps", "max_steps")
+    return changed(settings, fading | {name: round(values[name] * steps_per_step) for name in counts})
 
 
 def settings_text(settings: Settings) -> str:
@@ -30,7 +40,7 @@ def settings_text(settings: Settings) -> str:
     return "\n".join(lines) + "\n"
 
 
-def load_settings(path: Path, task_name: str, algo: Algo | None, control: Control) -> Settings:
+def load_settings(path: Path, task: Task, algo: Algo | None) -> Settings:
     """A settings file, with the recipe's values for whatever it leaves out."""
     try:
         values = tomllib.loads(read_text(path, "settings file"))
@@ -44,4 +54,4 @@ def load_settings(path: Path, task_name: str, algo: Algo | None, control: Contro
         raise SetupError(f"{path}: unknown algo {named!r}. {suggest(str(named), SETTINGS)}")
     if algo not in (None, named):
         raise SetupError(f"{path} holds settings for {named}, not {algo}. Leave --algo out.")
-    return changed(recipe(task_name, named, control), values, str(path))
+    return changed(recipe(task, named), values, str(path))

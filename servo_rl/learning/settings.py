@@ -47,7 +47,7 @@ class SACSettings(CommonSettings):
     algo: ClassVar[Algo] = "sac"
 
     gradient_steps: int = Field(2, ge=1, le=1000, description="Updates after each step of all rigs.")
-    n_steps: int = Field(1, ge=1, le=32, description="Steps of reward in each of the critic's targets.")
+    n_steps: int = Field(1, ge=1, le=256, description="Steps of reward in each of the critic's targets.")
     tau: float = Field(0.05, gt=0, le=1, description="How quickly the target critics follow.")
     buffer_size: int = Field(200_000, ge=1, le=20_000_000, description="Transitions kept for replay.")
     learning_starts: int = Field(1000, ge=0, description="Steps before the first update.")

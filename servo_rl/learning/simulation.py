@@ -25,6 +25,7 @@ from servo_rl.learning.settings import Settings
 from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.monitor import Monitor
 from servo_rl.policy import Floats, Network, Policy
+from servo_rl.sim.randomise import with_doubt
 from servo_rl.tasks import Task
 
 WORTHWHILE_GAIN = 0.01  # per step, in standard deviations of an untrained policy's reward
@@ -74,11 +75,9 @@ def learn(
     rigs.drills = True
     connect = Connector(backend, monitor)
     trial = Trial(task, bench, connect, WATCHED_EPISODES[backend], (seed + 2**32) * SEEDS_PER_RUN, True, goal_rad)
+    rng = np.random.default_rng([seed, 1])
     # More threads only slow such small matrices down, and would make the result depend on the machine's cores.
-    with (
-        threadpool_limits(1),
-        closing(connect(bench, task.control, rigs.rigs, np.random.default_rng([seed, 1]))) as sim,
-    ):
+    with threadpool_limits(1), closing(connect(with_doubt(bench, rng), task.control, rigs.rigs, rng)) as sim:
         env = RigVecEnv(Episodes(rigs, sim, monitor, seed=seed, training=True), goal_rad, stagger=True)
         learner = make_learner(settings, env, seed, start.network if start else None)
         run = _Run(settings, trial, steps_before + cap_steps, max_seconds or math.inf, on_evaluation)

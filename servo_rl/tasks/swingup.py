@@ -11,7 +11,7 @@ from servo_rl.servos.models import Control
 from servo_rl.tasks.base import Task
 
 TOLERANCE_RAD = math.radians(15)
-TYPICAL_SPEED_RAD_S = 8.0
+ENERGY_COST = 0.5
 CHATTER_COST = 0.05
 
 
@@ -32,6 +32,9 @@ class SwingUp(Task):
         if not load.gravity_nm:
             raise SetupError("swingup needs a pendulum. Give the bench a [servo.load] with vertical = true.")
         self.hanging_rad = -load.offset_rad
+        # The speed at the bottom that would just carry a frictionless pendulum to the top.
+        inertia_kg_m2 = load.inertia_kg_m2 + joint.actuator.armature_kg_m2
+        self.climbing_speed_rad_s = 2 * math.sqrt(load.gravity_nm / inertia_kg_m2)
 
     def draw_pose(self, rng: np.random.Generator, count: int, training: bool) -> Array:
         spread_rad = math.pi if training else math.radians(2)
@@ -47,13 +50,15 @@ class SwingUp(Task):
         return {
             "cos_error": np.cos(self.error_rad),
             "sin_error": np.sin(self.error_rad),
-            "speed": self.speed_rad_s / TYPICAL_SPEED_RAD_S,
+            "speed": self.speed_rad_s * (2 / self.climbing_speed_rad_s),
             "last_action": self.action,
         }
 
     def reward(self) -> Array:
         chatter = np.square(self.action - self.previous_action)[:, 0]
-        return np.asarray(-self.miss() / math.pi - CHATTER_COST * chatter)
+        # Without a cost on spare energy, spinning round and round is a trap: it passes the top so often.
+        spare_energy = np.square(self.speed_rad_s / self.climbing_speed_rad_s) + (np.cos(self.error_rad) - 1) / 2
+        return np.asarray(-self.miss() / math.pi - ENERGY_COST * np.abs(spare_energy[:, 0]) - CHATTER_COST * chatter)
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
         return np.asarray(misses.max(axis=0) <= TOLERANCE_RAD)

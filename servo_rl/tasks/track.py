@@ -10,6 +10,8 @@ from servo_rl.tasks.targets import Targets
 
 SHARE_OF_STOCK_ERROR = 0.25
 STRAY_START_SHARE = 0.15
+HALT_SHARE, STILL_SHARE = 0.15, 0.1  # of drills
+STILL_GOAL_FRACTION = 0.85
 TYPICAL_TURN_S = 0.6  # scales the goal's acceleration
 
 
@@ -36,10 +38,19 @@ class Track(Settle):
         return np.where(stray, self.draw_goal(rng, count), self.centre_rad)
 
     def begin(self, which: Mask, reading: Reading, rng: np.random.Generator, goal_rad: Array | None = None) -> None:
-        still = goal_rad is not None
-        self.path_rad[which] = goal_rad if still else self.centre_rad + self.targets.draw(rng, int(which.sum()))
+        self.path_rad[which] = self._draw_paths(rng, int(which.sum())) if goal_rad is None else goal_rad
         super().begin(which, reading, rng, self.path_rad[which, :1])
         self.goal_speed_rad_s[which] = self.goal_acceleration_rad_s2[which] = 0.0
+
+    def _draw_paths(self, rng: np.random.Generator, count: int) -> Array:
+        paths_rad = self.targets.draw(rng, count)
+        if self.drills:  # a user's goals also halt, and jump to somewhere still
+            kind, steps = rng.random((count, 1)), np.arange(self.episode_steps + 1)
+            last_steps = np.where(kind < HALT_SHARE, rng.choice(steps, (count, 1)), self.episode_steps)
+            paths_rad = np.take_along_axis(paths_rad, np.minimum(steps, last_steps), axis=1)
+            still_rad = STILL_GOAL_FRACTION * self.half_range_rad * rng.uniform(-1, 1, (count, 1))
+            paths_rad = np.where(kind > 1 - STILL_SHARE, still_rad, paths_rad)
+        return self.centre_rad + paths_rad
 
     def next_goal(self) -> Array:
         return self.path_rad[np.arange(self.rigs), np.minimum(self.steps, self.episode_steps), None]

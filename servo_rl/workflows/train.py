@@ -3,25 +3,24 @@
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from servo_rl.backend import DRIVER_BACKENDS, Array, BackendName
-from servo_rl.bench import Bench
+from servo_rl.backend import DRIVER_BACKENDS
 from servo_rl.bench.builtin import choose_bench
 from servo_rl.env.backends import Connector
 from servo_rl.env.comparison import Trial
 from servo_rl.errors import SetupError
 from servo_rl.events import Stage, Started
 from servo_rl.learning.recipes import load_settings, recipe
-from servo_rl.learning.settings import Algo, Settings, changed, parse_assignments
+from servo_rl.learning.settings import Algo, changed, parse_assignments
 from servo_rl.monitor import Monitor
 from servo_rl.policy import Policy
 from servo_rl.policy.file import load_policy, save_policy
-from servo_rl.tasks import TASKS, Task, find_task
+from servo_rl.tasks import TASKS, find_task
 from servo_rl.workflows.run_folder import RunFolder
-from servo_rl.workflows.train_request import TrainRequest
+from servo_rl.workflows.train_request import Plan, TrainRequest
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import Logger
@@ -32,28 +31,9 @@ REPORTED_EPISODES = 128
 STAGE_SPACING = 1.5  # each snapshot has at least this many times the steps of the one before
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """A request, checked."""
-
-    task: Task
-    own_task: str | None
-    bench: Bench
-    backend: BackendName
-    settings: Settings
-    seed: int
-    goal_rad: Array | None
-    start: Policy | None
-
-
 def train(request: TrainRequest, monitor: Monitor) -> None:
     """The result is in `monitor.outcome`, and the best policy so far is on disk however the run ends."""
     folder = RunFolder.open(request.resume) if request.resume else None
-    if (folder.record.get("backend") if folder else request.backend) in DRIVER_BACKENDS:
-        from servo_rl.workflows.train_on_servo import train_on_servo
-
-        train_on_servo(request, monitor)
-        return
     if folder:
         request = _resumed(request, folder)
     plan = _plan(request, folder.record["settings"] if folder else {})
@@ -63,34 +43,44 @@ def train(request: TrainRequest, monitor: Monitor) -> None:
     else:
         folder = RunFolder.create(request.out, plan.task.name, **record)
     with folder.recording(monitor, Started("train", str(request.task), plan.backend)):
-        _learn(plan, request, folder, monitor)
+        if plan.backend in DRIVER_BACKENDS:
+            from servo_rl.workflows.train_on_servo import train_on_servo
+
+            train_on_servo(plan, request, folder, monitor)
+        else:
+            _learn(plan, request, folder, monitor)
 
 
-def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> _Plan:
+def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> Plan:
     if request.task is None:
         raise SetupError(f"Name a task: {', '.join(TASKS)} or file.py:Class. Or continue a run with --resume DIR.")
     task_class, backend = find_task(request.task), request.backend or "fast"
-    bench = choose_bench(request.bench, task_class.builtin_bench, backend)
+    bench = choose_bench(request.bench, task_class.builtin_bench, backend, request.port)
     start = load_policy(request.start) if request.start else None
     task = start.task_for(bench, task_class, request.control) if start else task_class(bench, request.control)
     goal_rad = None if request.goal_deg is None else task.goal_from_degrees(request.goal_deg)
-    algo = request.algo
-    if request.settings:
-        settings = load_settings(request.settings, task.name, algo, task.control)
+    if backend in DRIVER_BACKENDS:
+        from servo_rl.learning.onservo.recipes import servo_settings
+
+        settings = servo_settings(task, request.algo, request.settings, earlier_settings)
     else:
-        algo = algo or (_algo_of(start) if start else None)
-        settings = changed(recipe(task.name, algo, task.control), earlier_settings, "run.json")
+        Connector(backend)(bench, task.control).close()  # a missing PyBullet or a bad URDF must not cost a folder
+        if request.settings:
+            settings = load_settings(request.settings, task, request.algo)
+        else:
+            settings = changed(recipe(task, request.algo or _algo_of(start)), earlier_settings, "run.json")
     settings = changed(settings, parse_assignments(request.assignments))
-    Connector(backend)(bench, task.control).close()  # a missing PyBullet or a bad URDF must not cost a folder
     own_task = None if task_class in TASKS.values() else request.task
-    return _Plan(task, own_task, bench, backend, settings, request.seed or 0, goal_rad, start)
+    return Plan(task, own_task, bench, backend, settings, request.seed or 0, goal_rad, start)
 
 
-def _algo_of(policy: Policy) -> Algo:
+def _algo_of(policy: Policy | None) -> Algo | None:
+    if policy is None:
+        return None
     return "sac" if policy.network.squash == "tanh" else "ppo"
 
 
-def _record(request: TrainRequest, plan: _Plan) -> dict[str, Any]:
+def _record(request: TrainRequest, plan: Plan) -> dict[str, Any]:
     return {
         "command": "train",
         "task": plan.task.name,
@@ -129,7 +119,7 @@ def _resumed(request: TrainRequest, folder: RunFolder) -> TrainRequest:
     return replace(request, **earlier, bench=bench, start=folder.policy_path if folder.policy_path.exists() else None)
 
 
-def _learn(plan: _Plan, request: TrainRequest, folder: RunFolder, monitor: Monitor) -> None:
+def _learn(plan: Plan, request: TrainRequest, folder: RunFolder, monitor: Monitor) -> None:
     from servo_rl.learning.simulation import learn  # only now, so that a mistake is reported without waiting for torch
 
     earlier = folder.record.get("result", {})

@@ -1,11 +1,14 @@
-"""What the user asked `train` for, as typed. Nothing here has been checked yet."""
+"""What the user asked `train` for: as typed, and once it has been checked."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from servo_rl.backend import BackendName
-from servo_rl.learning.settings import Algo
+from servo_rl.backend import Array, BackendName
+from servo_rl.bench import Bench
+from servo_rl.learning.settings import Algo, Settings
+from servo_rl.policy import Policy
 from servo_rl.servos.models import Control
+from servo_rl.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,17 @@ class TrainRequest:
     resume: Path | None = None
     out: Path | None = None
     seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A request, checked."""
+
+    task: Task
+    own_task: str | None
+    bench: Bench
+    backend: BackendName
+    settings: Settings
+    seed: int
+    goal_rad: Array | None
+    start: Policy | None
