@@ -1,10 +1,15 @@
 """Parameters for a batch of rigs: the best estimate, or draws that cover what we do not know."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
+from servo_rl.backend import Array
 from servo_rl.bench import Bench, Joint
-from servo_rl.servos.parameters import ACTUATOR, LOAD, as_records
+from servo_rl.bench.twin import Member
+from servo_rl.servos.parameters import ACTUATOR, LOAD, MAX_DELAY_S, Actuator, Load, as_records
 
 Parameters = tuple[NDArray[np.void], NDArray[np.void]]  # ACTUATOR and LOAD records, [rigs, joints]
 
@@ -17,6 +22,8 @@ WIDE_SPREAD = (0.2, 0.35, 0.25)
 TWIN_SPREAD = (0.04, 0.15, 0.04)
 WIDE_DELAY_S = (0.003, 0.035)  # up to a 16 ms adapter at 57600 baud
 TWIN_DELAY_SPREAD_S = 0.005
+DOUBTING_MEMBERS, TRUSTED_PER_DOUBTING = 100, 2
+DOUBTED_DELAY_S = (-0.01, 0.04)  # added to a twin's
 
 
 def nominal(bench: Bench, rigs: int = 1) -> Parameters:
@@ -30,12 +37,7 @@ def randomised(bench: Bench, rigs: int, rng: np.random.Generator) -> Parameters:
     load_draw = rng.uniform(-1, 1, rigs)  # one for the rig: an arm's first joint carries its second
     for index, joint in enumerate(bench.joints):
         actuator, load = _members(joint, rigs, rng)
-        motor_spread, friction_spread, load_spread = TWIN_SPREAD if joint.twin else WIDE_SPREAD
-        for terms, spread in ((MOTOR_TERMS, motor_spread), (FRICTION_TERMS, friction_spread)):
-            for term, factor in zip(terms, rng.uniform(1 - spread, 1 + spread, (len(terms), rigs)), strict=True):
-                actuator[term] *= factor
-        for term in LOAD_TERMS:
-            load[term] *= 1 + load_spread * load_draw
+        _spread(actuator, load, TWIN_SPREAD if joint.twin else WIDE_SPREAD, load_draw, rng)
         if joint.twin:
             delay_s = actuator["delay_s"] + rng.uniform(-TWIN_DELAY_SPREAD_S, TWIN_DELAY_SPREAD_S, rigs)
             actuator["delay_s"] = np.maximum(delay_s, 0.0)
@@ -45,8 +47,44 @@ def randomised(bench: Bench, rigs: int, rng: np.random.Generator) -> Parameters:
     return actuators, loads
 
 
+def with_doubt(bench: Bench, rng: np.random.Generator) -> Bench:
+    """The bench for training: each twin gains members that stray far from it.
+
+    A policy that has met only its twin pushes its feedback to the edge, and shakes on a servo that differs a little.
+    """
+    return replace(bench, joints=tuple(_doubted(joint, rng) for joint in bench.joints))
+
+
+def _doubted(joint: Joint, rng: np.random.Generator) -> Joint:
+    if joint.twin is None:
+        return joint
+    actuators, loads = _members(joint, DOUBTING_MEMBERS, rng)
+    _spread(actuators, loads, WIDE_SPREAD, rng.uniform(-1, 1, DOUBTING_MEMBERS), rng)
+    delay_s = actuators["delay_s"] + rng.uniform(*DOUBTED_DELAY_S, DOUBTING_MEMBERS)
+    actuators["delay_s"] = delay_s.clip(0.0, MAX_DELAY_S - TWIN_DELAY_SPREAD_S)
+    doubting = [Member(Actuator(*a), Load(*b)) for a, b in zip(actuators.tolist(), loads.tolist(), strict=True)]
+    trusted = joint.twin.members * math.ceil(TRUSTED_PER_DOUBTING * DOUBTING_MEMBERS / len(joint.twin.members))
+    return replace(joint, twin=replace(joint.twin, members=(*trusted, *doubting)))
+
+
+def _spread(
+    actuator: NDArray[np.void],
+    load: NDArray[np.void],
+    spreads: tuple[float, ...],
+    load_draw: Array,
+    rng: np.random.Generator,
+) -> None:
+    motor_spread, friction_spread, load_spread = spreads
+    for terms, spread in ((MOTOR_TERMS, motor_spread), (FRICTION_TERMS, friction_spread)):
+        for term, factor in zip(terms, rng.uniform(1 - spread, 1 + spread, (len(terms), len(load))), strict=True):
+            actuator[term] *= factor
+    for term in LOAD_TERMS:
+        load[term] *= 1 + load_spread * load_draw
+
+
 def _members(joint: Joint, rigs: int, rng: np.random.Generator) -> Parameters:
     members = joint.twin.members if joint.twin else [(joint.actuator, None)]
-    actuators, loads = as_records([each for each, _ in members], [joint.known_load(load) for _, load in members])
-    chosen = rng.integers(len(members), size=rigs)
-    return actuators[0, chosen], loads[0, chosen]
+    # Only those drawn are converted, since a reset may need few rigs of a twin with many members.
+    drawn, places = np.unique(rng.integers(len(members), size=rigs), return_inverse=True)
+    actuators, loads = as_records([members[i][0] for i in drawn], [joint.known_load(members[i][1]) for i in drawn])
+    return actuators[0, places], loads[0, places]
