@@ -12,53 +12,53 @@ class Table(BaseModel):
 
 
 class LoadTable(Table):
-    mass_kg: float = Field(0.0, ge=0, le=20)
-    length_m: float = Field(0.0, ge=0, le=2)
-    arm_mass_kg: float = Field(0.0, ge=0, le=20)
+    mass_kg: float = Field(default=0.0, ge=0, le=20)
+    length_m: float = Field(default=0.0, ge=0, le=2)
+    arm_mass_kg: float = Field(default=0.0, ge=0, le=20)
     vertical: bool = False
-    hangs_at_deg: float = Field(0.0, ge=-180, le=180)
+    hangs_at_deg: float = Field(default=0.0, ge=-180, le=180)
     supported: bool = False
 
 
 class GainsTable(Table):
-    p: int | None = Field(None, ge=1)
-    i: int | None = Field(None, ge=0)
-    d: int | None = Field(None, ge=0)
+    p: int | None = Field(default=None, ge=1)
+    i: int | None = Field(default=None, ge=0)
+    d: int | None = Field(default=None, ge=0)
 
 
 class ServoTable(Table):
-    name: str | None = Field(None, min_length=1, max_length=100)
-    id: int = Field(1, ge=0, le=253)
+    name: str | None = Field(default=None, min_length=1, max_length=100)
+    id: int = Field(default=1, ge=0, le=253)
     model: str
-    zero: int | None = Field(None, ge=0)
+    zero: int | None = Field(default=None, ge=0)
     direction: Literal[1, -1] = 1
     range_deg: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     continuous: bool = False
-    link_m: float | None = Field(None, gt=0, le=2)
+    link_m: float | None = Field(default=None, gt=0, le=2)
     twin: str | None = None
     load: LoadTable = LoadTable()
     gains: GainsTable = GainsTable()
 
 
 class LimitsTable(Table):
-    max_speed_deg_s: float = Field(180.0, ge=5, le=3000)
-    max_effort: float = Field(0.5, ge=0.01, le=1)
-    max_temp_c: float = Field(60.0, ge=25)
+    max_speed_deg_s: float = Field(default=180.0, ge=5, le=3000)
+    max_effort: float = Field(default=0.5, ge=0.01, le=1)
+    max_temp_c: float = Field(default=60.0, ge=25)
 
 
 class BudgetTable(Table):
-    travel_deg: float = Field(200_000.0, gt=0)
-    reversals: int = Field(20_000, gt=0)
-    torque_s: float = Field(4 * 3600.0, gt=0)
-    stalled_s: float = Field(120.0, gt=0)
+    travel_deg: float = Field(default=200_000.0, gt=0)
+    reversals: int = Field(default=20_000, gt=0)
+    torque_s: float = Field(default=4 * 3600.0, gt=0)
+    stalled_s: float = Field(default=120.0, gt=0)
 
 
 class BenchTable(Table):
     format_version: int = FORMAT_VERSION
     port: str | None = None
-    baud: int | None = Field(None, gt=0)
-    rate_hz: float = Field(25.0, ge=20, le=500)  # slower, and the shield could not brake in time
-    supply_v: float | None = Field(None, gt=0)
+    baud: int | None = Field(default=None, gt=0)
+    rate_hz: float = Field(default=25.0, ge=20, le=500)  # slower, and the shield could not brake in time
+    supply_v: float | None = Field(default=None, gt=0)
     urdf: str | None = None
     servo: list[ServoTable] = Field(min_length=1, max_length=2)
     limits: LimitsTable = LimitsTable()

@@ -18,7 +18,7 @@ from servo_rl.monitor import Monitor, Quit, ending_of
 def session(as_json: bool, *, live: bool = False, keys: bool = True) -> Iterator[Monitor]:
     """Run a command. With `as_json`, stdout gets `monitor.outcome` at the end and all else goes to stderr.
 
-    `live` shows the dashboard, and `keys` lets it read stdin. Print results for people after the block, when the dashboard is gone.
+    `live` shows the dashboard, and `keys` lets it read stdin. Print results for people after the block.
     """
     monitor = Monitor()
     try:

@@ -88,7 +88,7 @@ def roll_out(
     earlier_recording, parts = episodes.recording, list[Rollouts]()
     try:
         while len(parts) < rounds:
-            episodes.recording = readings = []
+            episodes.recording = readings = list[Reading]()
             rng_state = episodes.rng.bit_generator.state
             part = _one_round(episodes, actor, repose, goal_rad, readings)
             episodes.backend.rest()
@@ -160,7 +160,7 @@ def _count_reversals(path_rad: Array) -> Array:
         direction = np.sign(dragged_rad - follower_rad)
         reversals += direction * heading < 0
         follower_rad, heading = dragged_rad, np.where(direction == 0, heading, direction)
-    return reversals
+    return np.asarray(reversals)
 
 
 def _wilson_interval(rate: float, count: int) -> list[float]:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from servo_rl.sim.bullet import BulletRigs
 
 
-def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Box]:
+def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box[Any], gymnasium.spaces.Box[Any]]:
     """One rig's observation space and action space."""
     bound = task.observation_bound
     return gymnasium.spaces.Box(-bound, bound, (len(task.layout()),)), gymnasium.spaces.Box(-1.0, 1.0, (task.joints,))
@@ -88,7 +88,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         observation, reward, terminated, truncated = self._episodes.step(action)
         return observation[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), self._info()
 
-    def render(self) -> Image | None:  # type: ignore[override]
+    def render(self) -> Image | None:
         return self._bullet().render() if self.render_mode == "rgb_array" else None
 
     def close(self) -> None:

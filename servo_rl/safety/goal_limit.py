@@ -37,7 +37,7 @@ class GoalLimit:
         self._stride_rad = self.top_speed_rad_s * bench.period_s
         self._stride_growth_rad = self._stride_rad * bench.period_s / (SPEED_UP_LAGS * lag_s)
         self._approach = -np.expm1(-bench.period_s / (APPROACH_LAGS * lag_s))
-        self._goal_rad = np.zeros((rigs, len(bench.joints)))
+        self._goal_rad: Array = np.zeros((rigs, len(bench.joints)))
         self._pace_rad = np.zeros_like(self._goal_rad)
 
     def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:

@@ -27,7 +27,7 @@ def find_task(name: str) -> type[Task]:
     subclasses = {
         key: value
         for key, value in _run_file(Path(file)).items()
-        if isinstance(value, type) and issubclass(value, tuple(TASKS.values()))
+        if isinstance(value, type) and issubclass(value, Task) and getattr(value, "name", None) in TASKS
     }
     if class_name not in subclasses:
         hint = suggest(class_name, subclasses) if subclasses else "Subclass one, such as servo_rl.tasks.Settle."
