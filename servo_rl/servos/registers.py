@@ -86,6 +86,12 @@ class Reg(Enum):
     PRESENT_INPUT_VOLTAGE = auto()
     PRESENT_TEMPERATURE = auto()
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and the control tick looks up many registers
+
+    @property
+    def label(self) -> str:
+        return self.name.replace("_", " ").title().replace("Pwm", "PWM")
+
 
 class Fault(Enum):
     """What a servo's own firmware can report."""

@@ -1,0 +1,182 @@
+"""From a servo in an unknown state to one that is safe to power. Every refusal here is a SetupError."""
+
+import math
+from contextlib import suppress
+
+from servo_rl.bench import Bench, Limits
+from servo_rl.errors import SetupError
+from servo_rl.hardware.bus import BusError, NoSuchRegister, PortLost
+from servo_rl.hardware.joint_servo import JointServo
+from servo_rl.safety.health import supply_problem
+from servo_rl.safety.resting import check_falls
+from servo_rl.servos.models import GAIN_REGISTERS, MODELS
+from servo_rl.servos.registers import Control, Reg
+
+# A goal position is safe for as long as it stands, so that mode can sit out a hiccup of the computer's.
+WATCHDOG_S: dict[Control, float] = {"position": 0.4, "pwm": 0.1, "current": 0.1}
+RANGE_TOLERANCE_RAD = math.radians(0.5)
+FALL_S = 3.0  # how long a load that was left under torque may take to come to rest
+STILL_S = 0.15
+
+# What an earlier owner may have changed, and we put back to the factory's value. On an STS, Lock comes first: it makes
+# every later change last only until the power goes, which keeps another program's calibration.
+_INHERITED = (
+    Reg.LOCK,
+    Reg.DRIVE_MODE,
+    Reg.STARTUP_CONFIGURATION,
+    Reg.SECONDARY_ID,
+    Reg.HOMING_OFFSET,
+    Reg.RESOLUTION_DIVIDER,
+    Reg.TORQUE_CONTROL_ENABLE,
+)
+# What else shapes a move in position control. The simulator assumes the factory's values.
+_SHAPING = (
+    Reg.PROFILE_ACCELERATION,
+    Reg.GOAL_TIME,
+    Reg.FEEDFORWARD_1ST_GAIN,
+    Reg.FEEDFORWARD_2ND_GAIN,
+    Reg.CW_COMPLIANCE_MARGIN,
+    Reg.CCW_COMPLIANCE_MARGIN,
+    Reg.CW_COMPLIANCE_SLOPE,
+    Reg.CCW_COMPLIANCE_SLOPE,
+)
+
+
+def check_bench(bench: Bench, control: Control) -> None:
+    """The refusals that need no servo."""
+    bench.check_control(control)
+    check_falls(bench)
+    for joint in bench.joints:
+        model = joint.model
+        if joint.continuous and control == "position":
+            raise SetupError(
+                f"{joint.name!r} is continuous, and position control cannot cross the encoder's rollover. "
+                "Use pwm or current control, or give it a range_deg."
+            )
+        for reg, gain, factory in zip(GAIN_REGISTERS, joint.gains, model.gains, strict=True):
+            register = model.registers.get(reg)
+            if register is None and gain != factory:
+                raise SetupError(f"The {model.name} has no {reg.label}. Remove the gains of {joint.name!r}.")
+            if register and register.limits and gain > register.limits[1]:
+                raise SetupError(f"The {model.name}'s {reg.label} cannot be {gain}. Use {register.limits[1]} or less.")
+
+
+def identify(servo: JointServo) -> int:
+    """Check the model number, writing nothing. Returns the firmware's version."""
+    model, where = servo.model, f"id {servo.id} at {servo.bus.baud} baud"
+    try:
+        number = servo.read(Reg.MODEL_NUMBER)
+    except PortLost:
+        raise
+    except BusError:
+        raise SetupError(
+            f"No {model.name} answers as {where}. Check its power supply and its cable; `servo-rl scan` finds a "
+            "servo's model, id and baud rate."
+        ) from None
+    if number != model.number:
+        names = [each.name for each in MODELS.values() if each.number == number]
+        found = f"a {' or '.join(names)}" if names else f"another model (number {number})"
+        raise SetupError(
+            f"The bench says that {servo.joint.name!r} is a {model.name}, but {where} is {found}. Correct the "
+            "bench's model or id; `servo-rl scan` shows what is connected."
+        )
+    return servo.read(Reg.FIRMWARE_VERSION)
+
+
+def let_go(servo: JointServo) -> None:
+    """An earlier run may have been killed with torque on, and settings can only change with it off."""
+    if not servo.ensure(Reg.TORQUE_ENABLE, 0):
+        return
+    clock, before = servo.bus.clock, math.inf
+    for _ in range(round(FALL_S / STILL_S)):
+        count = servo.read(Reg.PRESENT_POSITION)
+        if abs(count - before) <= 1:
+            return
+        before = count
+        clock.advance(STILL_S)
+
+
+def check_condition(servo: JointServo, limits: Limits) -> float:
+    """Returns the supply voltage."""
+    joint, table = servo.joint, servo.model.registers
+    supply_v = servo.read(Reg.PRESENT_INPUT_VOLTAGE) * table[Reg.PRESENT_INPUT_VOLTAGE].unit
+    if problem := supply_problem(joint, supply_v):
+        raise SetupError(problem)
+    if servo.alerted:
+        raise SetupError(servo.alert_message())
+    if Reg.TORQUE_LIMIT in table and servo.read(Reg.TORQUE_LIMIT) == 0:
+        raise SetupError(servo.zeroed_limit_message())
+    if (temp_c := servo.read(Reg.PRESENT_TEMPERATURE)) >= limits.max_temp_c:
+        raise SetupError(
+            f"The temperature of {joint.name!r} is {temp_c} °C, and max_temp_c is {limits.max_temp_c:g}. "
+            "Let it cool first."
+        )
+    return supply_v
+
+
+def clear_inherited(servo: JointServo) -> list[str]:
+    """Set the mode and undo earlier owners' settings. Returns each change that another program might miss."""
+    table, modes, changes = servo.model.registers, servo.model.family.modes, []
+    for reg in (reg for reg in _INHERITED if reg in table):
+        with suppress(NoSuchRegister):  # older firmware lacks some
+            if (before := servo.ensure(reg, table[reg].default)) != table[reg].default and reg is not Reg.LOCK:
+                changes.append(f"{reg.label} from {before} to {table[reg].default}")
+    protections = table[Reg.SHUTDOWN].default
+    if (mask := servo.read(Reg.SHUTDOWN)) & protections != protections:
+        servo.ensure(Reg.SHUTDOWN, mask | protections)
+        changes.append(f"Shutdown from {mask} to {mask | protections}")
+    if servo.read(Reg.TEMPERATURE_LIMIT) > servo.model.max_temp_c:
+        before = servo.ensure(Reg.TEMPERATURE_LIMIT, int(servo.model.max_temp_c))
+        changes.append(f"Temperature Limit from {before} to {servo.model.max_temp_c:g}")
+    if modes:
+        servo.ensure(Reg.OPERATING_MODE, modes[servo.control])
+    return changes
+
+
+def angle_within_range(servo: JointServo) -> float:
+    joint = servo.joint
+    middle_rad = 0.0 if joint.continuous else (joint.low_rad + joint.high_rad) / 2
+    angle_rad = servo.angle_near(servo.read(Reg.PRESENT_POSITION), middle_rad)
+    if not joint.low_rad - RANGE_TOLERANCE_RAD <= angle_rad <= joint.high_rad + RANGE_TOLERANCE_RAD:
+        raise SetupError(
+            f"{joint.name!r} is at {math.degrees(angle_rad):.1f}°, outside its range of "
+            f"{math.degrees(joint.low_rad):g}° to {math.degrees(joint.high_rad):g}°. Its torque is off: move it into "
+            "the range by hand. If it is already there, run `servo-rl calibrate`."
+        )
+    return angle_rad
+
+
+def write_limits(servo: JointServo, max_effort: float, profile_speed_rad_s: float, max_current_a: float) -> None:
+    """Limits, caps and gains, then the watchdog. They follow the mode, because a change of mode resets them."""
+    table, joint = servo.model.registers, servo.joint
+    settings: dict[Reg, int] = {}
+    if not joint.continuous:
+        settings[Reg.MIN_POSITION_LIMIT], settings[Reg.MAX_POSITION_LIMIT] = servo.goal_limits()
+    if Reg.PWM_LIMIT in table:
+        settings[Reg.PWM_LIMIT] = cap = servo.counts_of(Reg.PWM_LIMIT, max_effort)
+        settings[Reg.GOAL_PWM] = cap if servo.control == "position" else 0
+    else:  # a restart copies the first to the second, so one count between them gives a brown-out away
+        settings[Reg.MAX_TORQUE] = cap = servo.counts_of(Reg.MAX_TORQUE, max_effort)
+        settings[Reg.TORQUE_LIMIT] = cap - 1
+    if servo.control == "current":
+        settings[Reg.CURRENT_LIMIT] = _positive(servo, Reg.CURRENT_LIMIT, max_current_a)
+        settings[Reg.GOAL_CURRENT] = 0
+    if servo.control == "position":
+        settings |= {reg: gain for reg, gain in zip(GAIN_REGISTERS, joint.gains, strict=True) if reg in table}
+        settings |= {reg: table[reg].default for reg in _SHAPING if reg in table}
+        settings[Reg.PROFILE_VELOCITY] = _positive(servo, Reg.PROFILE_VELOCITY, profile_speed_rad_s)
+    if servo.model.family.has_watchdog:
+        settings[Reg.BUS_WATCHDOG] = servo.counts_of(Reg.BUS_WATCHDOG, WATCHDOG_S[servo.control])
+        servo.write(Reg.BUS_WATCHDOG, 0)  # a tripped one refuses every goal
+    for reg, value in settings.items():
+        try:
+            servo.ensure(reg, value)
+        except NoSuchRegister:
+            raise SetupError(f"The firmware of {joint.name!r} has no {reg.label}. Update its firmware.") from None
+    servo.settings = settings | {Reg.TORQUE_ENABLE: 1}
+
+
+def _positive(servo: JointServo, reg: Reg, value: float) -> int:
+    """Never 0, which for a speed means no limit."""
+    _, highest = servo.model.registers[reg].limits or (0, 0)
+    return min(max(servo.counts_of(reg, value), 1), highest)

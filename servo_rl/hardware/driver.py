@@ -1,0 +1,109 @@
+"""The servos of one bench on one bus: arm, read, write and turn off. It follows the tables, and knows no model."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from servo_rl.bench import Bench
+from servo_rl.errors import SetupError
+from servo_rl.events import Event, Notice
+from servo_rl.hardware import arming
+from servo_rl.hardware.bus import Bus, BusError, PortLost
+from servo_rl.hardware.joint_servo import JointServo
+from servo_rl.hardware.sensing import Sensing
+from servo_rl.safety.shield import Shield
+from servo_rl.servos.registers import Control, Reg
+
+CONFIRM_S = 1.0  # long enough for a servo to come back from a brown-out
+CONFIRM_PAUSE_S = 0.005
+SUPPLY_MISMATCH = 0.15
+
+
+class Driver:
+    def __init__(self, bench: Bench, control: Control, bus: Bus) -> None:
+        self.bus = bus
+        self.servos = [JointServo(bus, joint, control, bench.limits.max_effort) for joint in bench.joints]
+        self.sensing = Sensing(bus, self.servos, bench.period_s)
+        self._bench, self._control = bench, control
+
+    def identify(self) -> dict[str, int]:
+        """The firmware versions by servo name. Nothing may be written before this has passed."""
+        return {servo.joint.name: arming.identify(servo) for servo in self.servos}
+
+    def prepare(self, shield: Shield, emit: Callable[[Event], None]) -> None:
+        """Everything up to the goal and the torque."""
+        bench = self._bench
+        self.sensing.measure_link(bench.port)
+        for servo in self.servos:
+            arming.let_go(servo)
+        for servo in self.servos:
+            joint, supply_v = servo.joint, arming.check_condition(servo, bench.limits)
+            if abs(supply_v - joint.supply_v) > SUPPLY_MISMATCH * joint.supply_v:
+                advice = f"Put supply_v = {supply_v:.1f} in the bench file, so that the simulator and the shield match."
+                emit(Notice(f"{joint.name!r} has {supply_v:.1f} V, not {joint.supply_v:g} V. {advice}", "warning"))
+            if changes := arming.clear_inherited(servo):
+                emit(Notice(f"Changed earlier settings of {joint.name!r}: {', '.join(changes)}.", "warning"))
+            arming.angle_within_range(servo)
+        for servo, speed_rad_s, current_a in zip(
+            self.servos, shield.profile_speed_rad_s, shield.max_current_a, strict=True
+        ):
+            arming.write_limits(servo, bench.limits.max_effort, speed_rad_s, current_a)
+
+    def enable(self) -> list[float]:
+        """Switch torque on where the shafts are, and return their angles."""
+        angles_rad = [arming.angle_within_range(servo) for servo in self.servos]
+        self.hold_at(angles_rad)
+        for servo, angle_rad in zip(self.servos, angles_rad, strict=True):
+            if self._control == "position":
+                _, goal = servo.goal(angle_rad, 0.0)
+                servo.ensure(Reg.GOAL_POSITION, servo.model.registers[Reg.GOAL_POSITION].decode(goal))
+        for servo in self.servos:
+            servo.write(Reg.TORQUE_ENABLE, 1)
+            servo.values |= {reg: value for reg, value in servo.settings.items() if reg in servo.watched}
+        self.sensing.read_others()
+        for servo in self.servos:
+            if servo.alerted:
+                raise SetupError(servo.alert_message())
+        return angles_rad
+
+    def hold_at(self, angles_rad: Sequence[float]) -> None:
+        """The command that moves nothing while the shafts are at `angles_rad`."""
+        nothing = [0.0] * len(self.servos)
+        self.write(angles_rad if self._control == "position" else nothing, nothing)
+
+    def cut_drive(self) -> None:
+        """Take back a duty or a current, which is safe only while it is watched. A goal position may stand."""
+        if self._control != "position":
+            for servo in self.servos:
+                servo.write(Reg.GOAL_PWM, 0)
+
+    def write(self, setpoints: Sequence[float], effort_caps: Sequence[float]) -> None:
+        packets: dict[tuple[int, int], dict[int, bytes]] = {}
+        for servo, setpoint, effort_cap in zip(self.servos, setpoints, effort_caps, strict=True):
+            address, data = servo.goal(setpoint, effort_cap)
+            packets.setdefault((servo.protocol, address), {})[servo.id] = data
+        for (protocol, address), data_by_id in packets.items():
+            self.bus.write(protocol, address, data_by_id)
+
+    def turn_off(self) -> list[str]:
+        """Turn every torque off and read it back. Returns the names of the servos that did not confirm."""
+        clock, waiting = self.bus.clock, self.servos
+        deadline_s = clock.now_s + CONFIRM_S
+        with suppress(PortLost):
+            self.cut_drive()
+            while True:
+                for servo in waiting:
+                    servo.write(Reg.TORQUE_ENABLE, 0)
+                waiting = [servo for servo in waiting if not self._confirms_off(servo)]
+                if not waiting or clock.now_s > deadline_s:
+                    break
+                clock.advance(CONFIRM_PAUSE_S)
+        return [servo.joint.name for servo in waiting]
+
+    def _confirms_off(self, servo: JointServo) -> bool:
+        try:
+            replies = self.bus.try_read(servo.protocol, [servo.id], servo.spans([Reg.TORQUE_ENABLE])[0], attempt=3)
+        except PortLost:
+            raise
+        except BusError:
+            return False
+        return servo.id in replies and replies[servo.id].data == b"\0"

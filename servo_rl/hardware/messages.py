@@ -1,0 +1,57 @@
+"""What the `servo` backend and its worker say to each other, over the worker's standard input and output."""
+
+import pickle
+from collections.abc import Iterator
+from typing import IO, Any, Literal, NamedTuple
+
+from servo_rl.backend import Array, Reading
+from servo_rl.bench import Bench
+from servo_rl.safety.wear import Wear
+from servo_rl.servos.registers import Control
+
+
+class Begin(NamedTuple):
+    bench: Bench
+    control: Control
+    port: str
+    parent_id: int
+
+
+class Order(NamedTuple):
+    """Each gets one Answer."""
+
+    kind: Literal["reset", "step", "look", "rest", "lower"]
+    request: Array | None = None
+
+
+class End(NamedTuple):
+    """To the worker: turn torque off at once. From it: that has been tried, and it has let go of the port."""
+
+    reason: BaseException | None
+
+
+class Answer(NamedTuple):
+    reading: Reading
+    wear: dict[str, Wear]
+
+
+class Status(NamedTuple):
+    """First sent once the models are known, and before anything is written to them."""
+
+    firmware: dict[str, int]
+    wear: dict[str, Wear]
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    """Both ends are our own code, and nothing is stored, so pickle is safe here."""
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> Iterator[Any]:
+    """Messages, until the other process has gone."""
+    try:
+        while True:
+            yield pickle.load(pipe)
+    except (EOFError, OSError, pickle.UnpicklingError):
+        return

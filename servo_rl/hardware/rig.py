@@ -1,0 +1,224 @@
+"""One connection to a bench's servos, from arming to torque off: what `mock` and `servo` have in common."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from servo_rl.backend import Array, Reading
+from servo_rl.bench import Bench
+from servo_rl.errors import SafetyStop, ServoRLError, SetupError, TorqueNotConfirmed
+from servo_rl.events import Event, LoopHealth, Notice, ServoHealth, State
+from servo_rl.hardware.bus import Bus, BusError
+from servo_rl.hardware.driver import Driver
+from servo_rl.hardware.tick import Ticker
+from servo_rl.safety.health import cooling_band_c
+from servo_rl.safety.response import response_of
+from servo_rl.safety.resting import falls, hanging_rad
+from servo_rl.safety.shield import Shield
+from servo_rl.safety.wear import Wear
+from servo_rl.servos.registers import Control
+
+REPORT_EVERY_S = 0.25
+FORECAST_AFTER_S = 10.0
+IDLE_S = 0.5  # without a request, before the servo is said to rest
+STILL_COUNTS = 1.5
+STILL_S = 0.08
+SETTLE_S = 1.0
+LOWERED_S = 0.25  # standing still for this long, a load has arrived or met its support
+LOWERING_S = 4.0  # beyond the time that the distance takes
+COOLING_PATIENCE_S = 300.0  # for the temperature to fall by one degree
+HOLDABLE_SHARE = 0.7  # of the effort cap
+
+
+class Rig:
+    """Any exception from it means that the caller must call `turn_off`."""
+
+    def __init__(
+        self, bench: Bench, control: Control, bus: Bus, emit: Callable[[Event], None], cancelled: threading.Event
+    ) -> None:
+        """Any thread may set `cancelled`, and the tick then raises Cancelled."""
+        self.firmware: dict[str, int] = {}  # filled once the models are known to be the bench's
+        self._bench, self._control, self._emit, self._clock = bench, control, emit, bus.clock
+        self._shield = Shield(bench, control)
+        self._driver = Driver(bench, control, bus)
+        self.ticker = Ticker(bench, self._driver, self._shield, cancelled)
+        self._gravity_duty = response_of(bench).gravity_duty
+        self._anchor_rad: Array | None = None
+        self._activity = "resting"
+        self._idle_s = 0.0
+        self._reported_s = -math.inf
+        self._rate_from: tuple[int, float] | None = None  # ticks and time at the last report
+        self._forecast_made = False
+
+    @property
+    def wear(self) -> dict[str, Wear]:
+        return {name: replace(meter.wear) for name, meter in self.ticker.meters.items()}
+
+    def identify(self) -> None:
+        try:
+            self.firmware = self._driver.identify()
+        except BusError as error:
+            raise SetupError(f"{error} Check the USB adapter and the cable.") from None
+
+    def arm(self) -> None:
+        for meter in self.ticker.meters.values():
+            meter.check_budget()
+        try:
+            self._driver.prepare(self._shield, self._emit)
+        except BusError as error:
+            raise SetupError(f"{error} Check its cable and its power supply.") from None
+        self.ticker.obey_cancel()
+        self._emit(State("resting", "on"))
+        self.ticker.start(self._driver.enable())
+        self._rate_from = 0, self.ticker.reading.time_s
+
+    def begin_at(self, pose_rad: Sequence[float]) -> Reading:
+        """Start afresh after an emulated rig was put at `pose_rad`."""
+        self._driver.hold_at(pose_rad)
+        self.ticker.start(pose_rad)
+        self._anchor_rad = None
+        return self.ticker.reading
+
+    def reset(self) -> Reading:
+        self.settle()
+        self.cool()
+        return replace(self.ticker.reading, command=None)
+
+    def step(self, request: Array) -> Reading:
+        self._anchor_rad, self._idle_s = None, 0.0
+        self._announce("moving")
+        self.ticker.limit(request)
+        self._attend()
+        return self.ticker.reading
+
+    def hold(self) -> None:
+        """One tick without a request."""
+        if self._anchor_rad is None:
+            self._anchor_rad = self._place_to_hold()
+        self.ticker.steer(self._anchor_rad)
+        self._idle_s += self._bench.period_s
+        if self._idle_s > IDLE_S and self._activity == "moving":
+            self._announce("resting")
+        self._attend()
+
+    def settle(self) -> None:
+        self._until_still(self.hold, STILL_S, SETTLE_S)
+
+    def rest(self) -> None:
+        self._announce("resting")
+        self.settle()
+
+    def lower(self) -> None:
+        """Bring each load to where it will stay with torque off."""
+        joints, angle_rad = self._bench.joints, self.ticker.reading.angle_rad
+        lowered_rad = np.array([hanging_rad(self._bench, angle_rad[0].tolist())])
+        target_rad = np.where([falls(joint) for joint in joints], lowered_rad, self._place_to_hold())
+        self._anchor_rad = target_rad = target_rad.clip([j.low_rad for j in joints], [j.high_rad for j in joints])
+        travel_s = 2 * np.abs(target_rad - angle_rad).max() / self._bench.limits.max_speed_rad_s
+        self._until_still(lambda: self.ticker.steer(target_rad), LOWERED_S, LOWERING_S + travel_s)
+
+    def cool(self) -> None:
+        """Near the temperature limit, wait with the load lowered."""
+        hot_c, cool_c = cooling_band_c(self._bench.limits)
+        if self._hottest_c() < hot_c:
+            return
+        self._announce("cooling", f"Waiting for {self._hottest_c():.0f} °C to fall to {cool_c:.0f} °C.")
+        self.lower()
+        lowest_c, since_s = math.inf, self._clock.now_s
+        while self._hottest_c() > cool_c and self._clock.now_s < since_s + COOLING_PATIENCE_S:
+            if self._hottest_c() < lowest_c:
+                lowest_c, since_s = self._hottest_c(), self._clock.now_s
+            self.hold()
+        if self._hottest_c() >= hot_c:
+            raise SafetyStop(
+                "overheating",
+                f"The temperature stays at {self._hottest_c():.0f} °C with the servo at rest, too near max_temp_c = "
+                f"{self._bench.limits.max_temp_c:g} to go on. Give it cooler air, or support its load.",
+            )
+        self._announce("resting")
+
+    def turn_off(self, reason: BaseException | None) -> BaseException | None:
+        """Returns what the caller should raise: `reason` in the user's terms, or that torque may still be on."""
+        if isinstance(reason, BusError):
+            reason = SafetyStop("no reply", f"{reason} Check the USB adapter and the cable.")
+        if not self.firmware:
+            return reason
+        unconfirmed = self._driver.turn_off()
+        if self._rate_from:
+            self._report()
+        return announce_end(self._emit, reason, unconfirmed)
+
+    def _place_to_hold(self) -> Array:
+        if self._control == "position":  # a loaded shaft hangs below its goal, so holding its angle would let it sag
+            return self.ticker.setpoint
+        angle_rad = self.ticker.reading.angle_rad
+        hangs_rad = np.array([hanging_rad(self._bench, angle_rad[0].tolist())])
+        too_heavy = (
+            np.abs(self._gravity_duty * np.sin(angle_rad - hangs_rad)) > HOLDABLE_SHARE * self._bench.limits.max_effort
+        )
+        return np.where(too_heavy & [joint.continuous for joint in self._bench.joints], hangs_rad, angle_rad)
+
+    def _until_still(self, tick: Callable[[], None], still_s: float, longest_s: float) -> None:
+        still_rad = STILL_COUNTS * np.array([joint.model.rad_per_count for joint in self._bench.joints])
+        since = start = self.ticker.reading
+        while True:
+            tick()
+            reading = self.ticker.reading
+            if (np.abs(reading.angle_rad - since.angle_rad) > still_rad).any():
+                since = reading
+            if reading.time_s - since.time_s > still_s - 1e-6 or reading.time_s - start.time_s > longest_s:
+                return
+
+    def _hottest_c(self) -> float:
+        return max(sample.temp_c for sample in self.ticker.samples)
+
+    def _attend(self) -> None:
+        """The chores of a tick that are not urgent."""
+        for meter in self.ticker.meters.values():
+            try:
+                meter.check_budget()
+            except SafetyStop:
+                self.lower()
+                raise
+        if not self._forecast_made and meter.wear.torque_s > FORECAST_AFTER_S:
+            self._forecast_made = True
+            for meter in self.ticker.meters.values():
+                self._emit(Notice(meter.forecast()))
+        if time.monotonic() > self._reported_s + REPORT_EVERY_S:  # by the watcher's clock, also on the mock
+            self._report()
+
+    def _report(self) -> None:
+        ticker, bench = self.ticker, self._bench
+        self._reported_s = time.monotonic()
+        for (name, meter), sample in zip(ticker.meters.items(), ticker.samples, strict=True):
+            condition = sample.temp_c, bench.limits.max_temp_c, sample.supply_v, abs(sample.effort)
+            self._emit(ServoHealth(name, *condition, meter.today.travel_deg, bench.budget.travel_deg))
+        ticks, time_s = self._rate_from or (0, 0.0)
+        rate_hz = (ticker.ticks - ticks) / (ticker.reading.time_s - time_s) if ticker.ticks > ticks else bench.rate_hz
+        self._rate_from = ticker.ticks, ticker.reading.time_s
+        self._emit(LoopHealth(rate_hz, ticker.late_ticks, self._driver.bus.retries, ticker.interventions))
+
+    def _announce(self, activity: Literal["moving", "resting", "cooling"], reason: str = "") -> None:
+        if activity != self._activity:
+            self._activity = activity
+            self._emit(State(activity, "on", reason))
+
+
+def announce_end(
+    emit: Callable[[Event], None], reason: BaseException | None, unconfirmed: Sequence[str]
+) -> BaseException | None:
+    """Tell watchers how a connection ended, and return what to raise."""
+    if unconfirmed:
+        before = f"{reason} " if isinstance(reason, ServoRLError) else ""
+        reason = TorqueNotConfirmed(
+            reason.cause if isinstance(reason, SafetyStop) else "torque not confirmed",
+            f"{before}The torque of {' and '.join(map(repr, unconfirmed))} could not be confirmed off. "
+            "Cut the power to the servo now.",
+        )
+    emit(State("stopped", "unknown" if unconfirmed else "off", str(reason) if isinstance(reason, ServoRLError) else ""))
+    return reason

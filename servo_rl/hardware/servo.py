@@ -1,0 +1,170 @@
+"""The `servo` backend: real servos on a serial port, which a worker process owns."""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+from contextlib import closing, suppress
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import IO
+
+from servo_rl.backend import Array, Reading
+from servo_rl.bench import Bench
+from servo_rl.errors import SafetyStop, SetupError, TorqueNotConfirmed
+from servo_rl.events import Event
+from servo_rl.hardware import system
+from servo_rl.hardware.bus import Bus
+from servo_rl.hardware.connection import Connection
+from servo_rl.hardware.driver import Driver
+from servo_rl.hardware.messages import Answer, Begin, End, Order, Status, receive, send
+from servo_rl.hardware.rig import announce_end
+from servo_rl.monitor import Monitor, stopped_by_operator
+from servo_rl.safety.wear import Wear
+from servo_rl.servos.registers import Control
+
+STALE_S = 0.2
+WAKE_S = 0.05  # Windows delivers Ctrl+C only between waits
+ARMING_WAITS = 1200  # of WAKE_S without a word from the worker, before it is taken to hang
+TICKING_WAITS = 60
+
+
+class _WorkerEnded(Exception):
+    pass
+
+
+class ServoBackend(Connection):
+    """The first `reset` starts the worker. If the worker dies, this process turns torque off."""
+
+    def __init__(self, bench: Bench, control: Control, monitor: Monitor) -> None:
+        super().__init__(bench, control, monitor)
+        if not bench.port:
+            raise SetupError(
+                "The bench names no port. Add `port` to its file or pass --port; `servo-rl scan` finds it."
+            )
+        self._port = bench.port
+        self._status = Status({}, {joint.name: Wear() for joint in bench.joints})
+        self._process: subprocess.Popen[bytes] | None = None
+        self._answers: SimpleQueue[Answer | None] = SimpleQueue()
+        self._sending = threading.RLock()
+        self._finished = False
+        self._outcome: BaseException | None = None
+        self._silent_waits = 0
+        self._patience = ARMING_WAITS
+        self._clock = system.RealClock()
+
+    @property
+    def wear(self) -> dict[str, Wear]:
+        return self._status.wear
+
+    @property
+    def firmware(self) -> dict[str, int]:
+        return self._status.firmware
+
+    def _start(self) -> None:
+        # In a group of its own, so that Ctrl+C and Ctrl+Z reach only this process. It imports what this one would.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "servo_rl.hardware.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            **system.OWN_PROCESS_GROUP,
+        )
+        threading.Thread(target=self._listen, args=(process, process.stdout), name="servo", daemon=True).start()
+        self._process = process
+        atexit.register(self._close_at_exit, os.getpid())
+        self._send(Begin(self._bench, self._control, self._port, os.getpid()))
+
+    def _reset(self, pose_rad: Array | None) -> Reading:
+        return self._fresh(self._ask(Order("reset")))
+
+    def _step(self, request: Array) -> Reading:
+        return self._fresh(self._ask(Order("step", request)))
+
+    def _rest(self) -> None:
+        self._ask(Order("rest"))
+
+    def _lower(self) -> None:
+        self._ask(Order("lower"))
+
+    def _on_stop_key(self) -> None:
+        self._send(End(stopped_by_operator()))
+
+    def _turn_off(self, reason: BaseException | None) -> BaseException | None:
+        if self._process is None:
+            return reason
+        self._send(End(reason if isinstance(reason, SafetyStop) else None))
+        while not self._finished:
+            self._next_answer()
+        atexit.unregister(self._close_at_exit)
+        return self._outcome or reason
+
+    def _close_at_exit(self, owner_id: int) -> None:
+        if os.getpid() == owner_id:  # and not a forked child
+            try:
+                self.close()
+            except TorqueNotConfirmed as error:
+                print(error, file=sys.stderr, flush=True)
+                os._exit(error.exit_code)
+
+    def _fresh(self, reading: Reading) -> Reading:
+        """This process may have been suspended while the reading waited for it."""
+        while self._clock.now_s - reading.time_s > STALE_S:
+            reading = replace(self._ask(Order("look")), command=reading.command)
+        return reading
+
+    def _ask(self, order: Order) -> Reading:
+        self._send(order)
+        while not self._finished:
+            if answer := self._next_answer():
+                self._patience = TICKING_WAITS
+                return answer.reading
+        raise _WorkerEnded
+
+    def _next_answer(self) -> Answer | None:
+        try:
+            return self._answers.get(timeout=WAKE_S)
+        except Empty:
+            self._silent_waits += 1  # counted, not timed, so that a suspension of this process is not held against it
+            if self._process and self._silent_waits > self._patience:
+                self._process.kill()
+            return None
+
+    def _send(self, message: object) -> None:
+        with self._sending, suppress(OSError, ValueError):  # the listener deals with a worker that has gone
+            if self._process and self._process.stdin:
+                send(self._process.stdin, message)
+
+    def _listen(self, process: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> None:
+        """Runs in a thread, so that a worker's death is dealt with whatever the caller is busy with."""
+        end = None
+        for message in receive(pipe):
+            self._silent_waits = 0
+            if isinstance(message, Answer):
+                self._status = self._status._replace(wear=message.wear)
+                self._answers.put(message)
+            elif isinstance(message, Status):
+                self._status = message
+            elif isinstance(message, Event):
+                self._monitor.emit(message)
+            else:
+                end = message
+        try:
+            with self._sending, suppress(OSError), process:  # closes the pipes, and waits until the port is free
+                process.kill()
+            self._outcome = end.reason if end else self._rescue(process.returncode)
+        finally:
+            self._finished = True
+            self._answers.put(None)
+
+    def _rescue(self, exit_code: int) -> BaseException | None:
+        message = f"The process that drives the servo died (exit code {exit_code})."
+        if not self.firmware:
+            return SetupError(f"{message} Nothing had moved. Check that servo-rl is fully installed.")
+        try:
+            with closing(Bus.open(self._port, self._bench.baud)) as bus:
+                unconfirmed = Driver(self._bench, self._control, bus).turn_off()
+        except SetupError:
+            unconfirmed = [joint.name for joint in self._bench.joints]
+        return announce_end(self._monitor.emit, SafetyStop("worker died", message), unconfirmed)

@@ -1,0 +1,158 @@
+"""The one control tick: read, check, limit, write. The mock calls it inline, and the worker for a real port."""
+
+import math
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from servo_rl.backend import Array, Command, Reading
+from servo_rl.bench import Bench
+from servo_rl.errors import SafetyStop
+from servo_rl.hardware.arming import WATCHDOG_S
+from servo_rl.hardware.driver import Driver
+from servo_rl.safety.health import HealthCheck, Sample
+from servo_rl.safety.shield import Shield
+from servo_rl.safety.stall import StallCheck
+from servo_rl.safety.wear import WearMeter
+
+CLOCK_GAP_S = 1.0
+SHORTEST_SHARE = 0.9  # of a period, between two ticks: the shield gives each a full period's stride
+LATE_SHARE = 0.25
+ANSWER_SHARE = 0.2  # the least time that a caller has to answer a reading
+BLIND_S = 0.02  # how long a duty may outlast its tick while the servo's replies fail
+
+
+class Cancelled(Exception):
+    """Torque must go off at once."""
+
+
+class Ticker:
+    """`limit` and `steer` answer the latest reading, wait out the period and take the next reading."""
+
+    reading: Reading
+    samples: list[Sample]
+
+    def __init__(self, bench: Bench, driver: Driver, shield: Shield, cancelled: threading.Event) -> None:
+        self.meters = {joint.name: WearMeter(joint, bench.budget) for joint in bench.joints}
+        self.ticks = self.late_ticks = self.interventions = 0
+        self._bench, self._driver, self._shield, self._cancelled = bench, driver, shield, cancelled
+        self._clock, self._period_s = driver.bus.clock, bench.period_s
+        self._health = [HealthCheck(joint, bench.limits) for joint in bench.joints]
+
+    def start(self, near_rad: Sequence[float]) -> None:
+        """Take the first reading of shafts that are at rest, in the turn nearest `near_rad`, and forget the past."""
+        self._driver.sensing.restart()
+        self._stalls = [StallCheck(self._bench, index) for index in range(len(near_rad))]
+        self._due_s = self._scheduled_s = self._read_s = self._clock.now_s
+        sent_s = self._read()
+        self.samples = [servo.sample(rad) for servo, rad in zip(self._driver.servos, near_rad, strict=True)]
+        for meter, sample in zip(self.meters.values(), self.samples, strict=True):
+            meter.restart(sample.angle_rad)
+        self._publish(sent_s, [0.0] * len(near_rad), None)
+        self._shield.reset(self.reading.angle_rad)
+        self.setpoint = self.reading.angle_rad
+
+    @property
+    def answer_within_s(self) -> float:
+        """How long the latest reading can still wait for its command."""
+        in_time_s = self._due_s - self._driver.sensing.write_s - (1 - SHORTEST_SHARE) * self._period_s
+        return max(in_time_s, self._read_s + ANSWER_SHARE * self._period_s) - self._clock.now_s
+
+    def limit(self, request: Array) -> None:
+        self._refresh()
+        command = self._shield.limit(request, self.reading)
+        self.interventions += bool(command.limited.any())
+        self._tick(command)
+
+    def steer(self, target_rad: Array) -> None:
+        self._refresh()
+        self._tick(self._shield.steer(target_rad, self.reading))
+
+    def _refresh(self) -> None:
+        """If this process was held up, the shield must not act on what it knew before."""
+        if self._clock.now_s > self._read_s + (1 + LATE_SHARE) * self._period_s:
+            self._sample(None)
+
+    def _tick(self, command: Command) -> None:
+        self.obey_cancel()
+        self.setpoint = command.setpoint
+        self._driver.write(command.setpoint[0].tolist(), command.effort_cap[0].tolist())
+        self._driver.sensing.poll(self._due_s - self._clock.now_s)
+        self._clock.advance(max(self._due_s - self._clock.now_s, 0.0))
+        self._sample(command)
+
+    def _sample(self, command: Command | None) -> None:
+        due_s, sent_s = self._due_s, self._read()
+        # Rounded, so that the mock repeats a rollout exactly whatever its clock read at the start.
+        step_s, longest_s = round(sent_s - self.reading.time_s, 7), self._clock.now_s - self.reading.time_s
+        samples, speeds_rad_s = [], []
+        for index, (servo, meter) in enumerate(zip(self._driver.servos, self.meters.values(), strict=True)):
+            before_rad, health, stall = self.samples[index].angle_rad, self._health[index], self._stalls[index]
+            sample = servo.sample(
+                before_rad + float(self.reading.speed_rad_s[0, index]) * step_s * servo.joint.continuous
+            )
+            speed_rad_s = (sample.angle_rad - before_rad) / step_s
+            try:
+                health.check_motion(sample.angle_rad, before_rad, longest_s)
+                meter.add(sample, speed_rad_s, step_s, stall.stalled)
+                health.check_condition(sample, step_s)
+                stall.check(sample, speed_rad_s, step_s)
+            except SafetyStop:
+                self._driver.sensing.read_others()  # a servo that has dropped out looks jammed too
+                self._heed_servos()
+                raise
+            samples.append(sample)
+            speeds_rad_s.append(speed_rad_s)
+        self.samples = samples
+        self.ticks += 1
+        self.late_ticks += sent_s > due_s + LATE_SHARE * self._period_s
+        self._publish(sent_s, speeds_rad_s, command)
+
+    def _read(self) -> float:
+        """Read the servos and heed what they say of themselves. Returns when they were asked."""
+        self.obey_cancel()
+        sensing = self._driver.sensing
+        self._check_clock()
+        sent_s = sensing.read_motion(self._while_blind)
+        self._check_clock()
+        if self._clock.now_s - self._read_s > WATCHDOG_S[self._shield.control]:
+            sensing.read_others()
+        else:
+            sensing.read_others_if_wary()
+        self._heed_servos()
+        return sent_s
+
+    def _heed_servos(self) -> None:
+        for servo in self._driver.servos:
+            if servo.troubled:
+                self._driver.sensing.read_others()  # the whole picture names the cause
+                raise servo.trouble()
+
+    def _publish(self, sent_s: float, speeds_rad_s: list[float], command: Command | None) -> None:
+        self._read_s = self._clock.now_s
+        angles_rad, supplies_v = [each.angle_rad for each in self.samples], [each.supply_v for each in self.samples]
+        self.reading = Reading(
+            sent_s, np.array([angles_rad]), np.array([speeds_rad_s]), command, np.array([supplies_v])
+        )
+        # A late tick is made up for a little at a time, and a lost one not at all.
+        self._scheduled_s = max(self._scheduled_s, sent_s - self._period_s / 2) + self._period_s
+        self._due_s = max(self._scheduled_s, sent_s + SHORTEST_SHARE * self._period_s)
+
+    def _while_blind(self) -> None:
+        self.obey_cancel()
+        self._check_clock()
+        if self._clock.now_s > self._due_s + BLIND_S:  # our retries keep the watchdog fed
+            self._driver.cut_drive()
+
+    def _check_clock(self) -> None:
+        if (gap_s := self._clock.now_s - self._read_s) > CLOCK_GAP_S:
+            raise SafetyStop(
+                "clock gap",
+                f"The control loop stood still for {math.ceil(gap_s)} s: a gap in the clock. Keep the computer from "
+                "sleeping while it drives a servo.",
+            )
+
+    def obey_cancel(self) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled

@@ -1,0 +1,35 @@
+"""Where a load goes when nothing holds it."""
+
+import math
+from collections.abc import Sequence
+
+from servo_rl.bench import Bench, Joint
+from servo_rl.errors import SetupError
+
+
+def falls(joint: Joint) -> bool:
+    """Whether gravity can beat friction with torque off. A fitted level load has a trace of gravity too."""
+    return joint.load.gravity_nm > joint.actuator.coulomb_nm + joint.actuator.stribeck_nm
+
+
+def hanging_rad(bench: Bench, near_rad: Sequence[float]) -> list[float]:
+    """The pose in which each load hangs, in the turn nearest `near_rad`. A joint whose load does not fall stays."""
+    pose_rad: list[float] = []
+    for joint, angle_rad in zip(bench.joints, near_rad, strict=True):
+        fall_rad = math.remainder(-joint.load.offset_rad - sum(pose_rad) - angle_rad, math.tau)
+        pose_rad.append(angle_rad + fall_rad * falls(joint))
+    return pose_rad
+
+
+def check_falls(bench: Bench) -> None:
+    middles_rad = [0.0 if joint.continuous else (joint.low_rad + joint.high_rad) / 2 for joint in bench.joints]
+    for joint, hangs_rad in zip(bench.joints, hanging_rad(bench, middles_rad), strict=True):
+        # Friction stops a load short of straight down, and a fitted angle is only that exact.
+        stops_short_rad = math.asin(joint.actuator.coulomb_nm / joint.load.gravity_nm) if falls(joint) else 0.0
+        slack_rad = stops_short_rad + 1e-9
+        if not joint.supported and not joint.low_rad - slack_rad <= hangs_rad <= joint.high_rad + slack_rad:
+            raise SetupError(
+                f"With torque off, the load of {joint.name!r} would fall to {math.degrees(hangs_rad):.0f}°, outside "
+                f"its range of {math.degrees(joint.low_rad):g}° to {math.degrees(joint.high_rad):g}°. Widen the range, "
+                "or put a support under the load and set `supported = true` under [servo.load]."
+            )

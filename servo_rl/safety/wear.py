@@ -1,0 +1,109 @@
+"""What wears a servo, how it is measured, and the daily budgets for it."""
+
+import math
+from dataclasses import astuple, dataclass, fields
+
+from servo_rl.bench import Budget, Joint
+from servo_rl.errors import SafetyStop
+from servo_rl.safety.health import Sample
+
+NOISE_COUNTS = 1.5  # a still encoder flickers by one count
+REVERSAL_RAD = math.radians(0.5)  # a smaller turn back stays within the gears' play
+BUDGETED = {
+    "travel_deg": "travel",
+    "reversals": "reversals",
+    "torque_s": "time under torque",
+    "stalled_s": "time stalled",
+}
+
+
+@dataclass
+class Wear:
+    """Under torque only."""
+
+    travel_deg: float = 0.0
+    reversals: int = 0
+    torque_s: float = 0.0
+    heat_j: float = 0.0  # in the winding, by the motor model
+    stalled_s: float = 0.0
+    peak_temp_c: float = 0.0
+
+    def __add__(self, other: "Wear") -> "Wear":
+        return self._combined(other, 1, max(self.peak_temp_c, other.peak_temp_c))
+
+    def __sub__(self, earlier: "Wear") -> "Wear":
+        return self._combined(earlier, -1, self.peak_temp_c)
+
+    def _combined(self, other: "Wear", sign: int, peak_temp_c: float) -> "Wear":
+        sums = [mine + sign * theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)]
+        return Wear(*sums[:-1], peak_temp_c)  # type: ignore[call-arg]
+
+
+WEAR_FIELDS = tuple(field.name for field in fields(Wear))
+
+
+def budget_left(budget: Budget, today: Wear) -> dict[str, float]:
+    return {key: max(getattr(budget, key) - getattr(today, key), 0) for key in BUDGETED}
+
+
+class _Follower:
+    """Follows an angle, but not its turns back by less than `play_rad`."""
+
+    def __init__(self, play_rad: float, angle_rad: float) -> None:
+        self._play_rad, self._furthest_rad, self._heading = play_rad, angle_rad, 0.0
+
+    def follow(self, angle_rad: float) -> tuple[float, bool]:
+        """The distance moved, and whether it was a reversal."""
+        moved_rad = angle_rad - self._furthest_rad
+        onwards = moved_rad * self._heading
+        if onwards <= 0 and abs(moved_rad) <= self._play_rad:
+            return 0.0, False
+        self._furthest_rad, self._heading = angle_rad, math.copysign(1.0, moved_rad)
+        return abs(moved_rad), onwards < 0
+
+
+class WearMeter:
+    """One servo's wear over one connection."""
+
+    def __init__(self, joint: Joint, budget: Budget) -> None:
+        self.wear = Wear()
+        self.other_wear_today = Wear()  # from other connections; whoever keeps the record keeps this up to date
+        self._joint, self._budget, self._actuator = joint, budget, joint.actuator
+        self.restart(0.0)
+
+    @property
+    def today(self) -> Wear:
+        return self.other_wear_today + self.wear
+
+    def restart(self, angle_rad: float) -> None:
+        """The shaft is here, and did not get here under torque."""
+        self._travel = _Follower(NOISE_COUNTS * self._joint.model.rad_per_count, angle_rad)
+        self._turns = _Follower(REVERSAL_RAD, angle_rad)
+
+    def add(self, sample: Sample, speed_rad_s: float, step_s: float, stalled: bool) -> None:
+        wear, servo = self.wear, self._actuator
+        wear.travel_deg += math.degrees(self._travel.follow(sample.angle_rad)[0])
+        wear.reversals += self._turns.follow(sample.angle_rad)[1]
+        wear.torque_s += step_s
+        winding_v = sample.supply_v * sample.effort - servo.kt_nm_a * speed_rad_s
+        wear.heat_j += winding_v**2 / servo.resistance_ohm * step_s
+        wear.stalled_s += step_s * stalled
+        wear.peak_temp_c = max(wear.peak_temp_c, sample.temp_c)
+
+    def check_budget(self) -> None:
+        for key, what in BUDGETED.items():
+            allowed = getattr(self._budget, key)
+            if getattr(self.other_wear_today, key) + getattr(self.wear, key) >= allowed:
+                raise SafetyStop(
+                    "budget",
+                    f"{self._joint.name!r} has spent today's budget for {what} ({key} = {allowed:g}). Go on tomorrow, "
+                    f"or raise {key} under [budget] in the bench file.",
+                )
+
+    def forecast(self) -> str:
+        """How long the budget lasts at this connection's pace."""
+        left, wear = budget_left(self._budget, self.today), self.wear
+        lasts_s, key = min((left[key] / used * wear.torque_s, key) for key in BUDGETED if (used := getattr(wear, key)))
+        lasts = f"{lasts_s / 3600:.1f} h" if lasts_s >= 5400 else f"{lasts_s / 60:.0f} min"
+        lasts = f"{lasts_s:.0f} s" if lasts_s < 90 else lasts
+        return f"At this pace, today's budget for {BUDGETED[key]} of {self._joint.name!r} will last another {lasts}."
