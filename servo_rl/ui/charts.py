@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
+from servo_rl.bench import Joint
 from servo_rl.errors import SetupError
 from servo_rl.events import Score
 from servo_rl.policy import Policy
 from servo_rl.ui.maps import policy_maps_of
-from servo_rl.ui.panels import wrapped
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Each has its own dashes too.
 LINES: tuple[dict[str, Any], ...] = (
@@ -64,23 +64,29 @@ def learning_curves(curves: Mapping[str, Sequence[Score]]) -> Figure:
     return _with_legend(figure, error)
 
 
-def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], names: Sequence[str], step_s: float | None) -> Figure:
+def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], joints: Sequence[Joint], step_s: float | None) -> Figure:
     """Angles above and errors below, for each joint. Traces are [episode][step][joint]; a move has no `step_s`."""
     goals = np.array(goal_deg, float)
-    count, steps, joints = goals.shape
-    figure, flat = _figure(rows=2 * joints, columns=count, height_in=3.9 * joints, sharex=True, sharey="row")
-    grid, times = np.reshape(flat, (joints, 2, count)), np.arange(steps) * (step_s or 1)
-    for joint, episode in np.ndindex(joints, count):
+    count, steps, _ = goals.shape
+    figure, flat = _figure(2 * len(joints), count, height_in=3.9 * len(joints), sharex=True, sharey="row")
+    grid, times = np.reshape(flat, (-1, 2, count)), np.arange(steps) * (step_s or 1)
+    for joint, episode in np.ndindex(len(joints), count):
         (above, below), goal = grid[joint, :, episode], goals[episode, :, joint]
         for index, (label, trace) in enumerate(angles_deg.items()):
             if episode < len(trace):
                 angle = np.array(trace[episode], float)[:, joint]
+                error = angle - goal
+                if joints[joint].continuous:  # whole turns do not count: it starts hanging, and is upright at ±180°
+                    angle -= 360 * np.round(angle[0] / 360)
+                    error = np.abs((error + 180) % 360 - 180)
                 style = LINES[index % len(LINES)] | {"linewidth": 1.3, "marker": "" if step_s else "o"}
                 above.plot(times, angle, label=_literal(label), **style)
-                below.plot(times, wrapped(angle, goal) - goal, **style)
+                below.plot(times, error, **style)
         above.plot(times, goal, label="goal", **REFERENCE)
+        if joints[joint].continuous:
+            above.plot(times, goal - 360, **REFERENCE)
         below.axhline(0, **REFERENCE)
-        grid[joint, 0, 0].set_ylabel(_literal(f"{names[joint]} (°)"))
+        grid[joint, 0, 0].set_ylabel(_literal(f"{joints[joint].name} (°)"))
         grid[joint, 1, 0].set_ylabel("error (°)")
         grid[0, 0, episode].set_title(f"episode {episode + 1}", fontsize=10)
         grid[-1, 1, episode].set(**{"xlabel": "time (s)"} if step_s else {"xlabel": "move", "xticks": times})

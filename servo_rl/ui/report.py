@@ -13,7 +13,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from servo_rl.bench.snapshot import to_snapshot
+from servo_rl.bench.snapshot import from_snapshot, to_snapshot
 from servo_rl.errors import SetupError
 from servo_rl.files import read_bytes, write_atomically
 from servo_rl.policy import Policy
@@ -114,11 +114,12 @@ class _Run:
             return None
         return self._episodes(servo, {PLACES[self.place]: servo["policy_deg"], "simulator": twin["policy_deg"]})
 
-    def _episodes(self, traces: dict[str, Any], angles_deg: dict[str, Any]) -> str:
-        joints = self.bench.get("joints") or [{"name": "angle"}] * len(traces["goal_deg"][0][0])
-        in_moves = len(traces["goal_deg"][0]) == 2 or not self.bench
-        step_s = None if in_moves else 1 / self.bench["rate_hz"]
-        return _data_url(charts.episodes(traces["goal_deg"], angles_deg, [each["name"] for each in joints], step_s))
+    def _episodes(self, traces: dict[str, Any], angles_deg: dict[str, Any]) -> str | None:
+        if not self.bench:
+            return None
+        bench, in_moves = from_snapshot(self.bench), len(traces["goal_deg"][0]) == 2
+        step_s = None if in_moves else bench.period_s
+        return _data_url(charts.episodes(traces["goal_deg"], angles_deg, bench.joints, step_s))
 
 
 def _stage_files(folder: RunFolder) -> dict[str, Path]:
@@ -182,7 +183,7 @@ def _figure(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_figure, value))
     if isinstance(value, int | float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.6g}"
     return printable(str(value))
 
 

@@ -49,7 +49,7 @@ class Screen:
             self._heard = True
             self._status.take(event)
             lines += self._plain.about(event)
-        if not self._heard:
+        if not (self._heard or self._status.started):  # bad input is refused before anything is shown
             return
         if self._drawing:
             if not self._status.ended:

@@ -1,7 +1,7 @@
 """What is known about a run, folded from its events. It takes the same memory however long the run is."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from servo_rl import events
@@ -50,6 +50,8 @@ class Status:
                 self.servos[event.name] = event
             case events.LoopHealth():
                 self.loop = event
+            case events.State(torque="none") if self.state:  # a simulator's word says nothing of the servo
+                self.state = replace(event, torque=self.state.torque)
             case events.State():
                 self.state = event
             case events.Progress():
@@ -136,8 +138,9 @@ class Status:
 
     @property
     def _moved_on(self) -> bool:
-        """The servo was put away, and the run has gone on to work without it."""
-        return bool(self.state and self.stage and self.state.torque == "off" and self.stage.at_s >= self.state.at_s)
+        """The last state belongs to an earlier stage, and left nothing under torque."""
+        state, stage = self.state, self.stage
+        return bool(state and stage and state.torque in ("off", "none") and stage.at_s > state.at_s)
 
     def _take_progress(self, event: events.Progress) -> None:
         if self.progress and event.fraction < self.progress[-1].fraction:

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 
 if sys.platform == "win32":
     import msvcrt
@@ -61,7 +62,7 @@ else:
 
         def __init__(self, descriptor: int) -> None:
             self._descriptor = descriptor
-            self._earlier_mode: list[object] | None = None
+            self._earlier_mode: list[Any] | None = None
 
         def read(self, timeout_s: float) -> str:
             with suppress(OSError, termios.error):  # the terminal has gone

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from servo_rl.errors import SetupError
 from servo_rl.events import Ended, Event, Heartbeat, LoopHealth, Motion, Notice, Progress, ServoHealth, State
@@ -128,7 +128,7 @@ def _parse(line: bytes, path: Path) -> Event | None:
     try:
         fields = json.loads(line)
         if "event" in fields:
-            return _checker(EVENT_TYPES[fields["event"]]).validate_python(fields)  # type: ignore[no-any-return]
+            return _checker(fields["event"]).validate_python(fields)
         version = fields["format_version"]
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
@@ -137,7 +137,7 @@ def _parse(line: bytes, path: Path) -> Event | None:
 
 
 @cache
-def _checker(kind: type) -> "TypeAdapter[Any]":
+def _checker(name: str) -> "TypeAdapter[Event]":
     from pydantic import TypeAdapter
 
-    return TypeAdapter(kind)
+    return TypeAdapter(EVENT_TYPES[name])
