@@ -1,0 +1,110 @@
+"""Evidence about a policy, gathered on the servo with no noise and no updates."""
+
+from collections.abc import Callable
+from enum import IntEnum
+
+import numpy as np
+
+from servo_rl.backend import Array
+from servo_rl.env.evaluation import Actor
+from servo_rl.learning.onservo.player import Played, Player
+from servo_rl.learning.onservo.store import Standing
+
+EXAM_TRIALS, FIXED_GOAL_EXAM_TRIALS = 20, 10  # all of which must succeed
+FIRST_STOCK_TRIALS = 3  # the stock controller runs the others only for a policy that has passed these
+FEWEST_COMPARED, MOST_COMPARED = 2, 6
+COMPARISON_SHARE = 0.25  # of the cap, for each of the two policies
+
+
+class Stream(IntEnum):
+    """Separate random streams, so that no goal that judges a policy is one that it practised on."""
+
+    PRACTICE = 10
+    EXAM = 11
+    COMPARISON = 12
+
+
+class Examiner:
+    """A trial is one judged episode. Its steps count against the cap, and are learned from afterwards."""
+
+    def __init__(
+        self, player: Player, standing: Standing, seed: int, goal_rad: Array | None, watch: Callable[[Played], None]
+    ) -> None:
+        self._player, self._standing, self._seed, self._goal_rad, self._watch = player, standing, seed, goal_rad, watch
+        self._task = player.task
+        self.exam_trials = EXAM_TRIALS if goal_rad is None else FIXED_GOAL_EXAM_TRIALS
+        self.trial_steps = player.episode_steps * (1 if goal_rad is None else 2)
+
+    @property
+    def exam_steps(self) -> int:
+        """What an exam takes if it is passed."""
+        stock_trials = self.exam_trials - len(self._standing.stock_misses) if self._task.judged_against_stock else 0
+        return (self.exam_trials + stock_trials) * self.trial_steps
+
+    def passes(self, actor: Actor) -> bool:
+        """Stops at the first failure, so a policy that is not ready costs little."""
+        task, standing = self._task, self._standing
+        # The stock controller's trials are made once, so an exam that needs them keeps its targets.
+        sitting = 0 if task.judged_against_stock else standing.steps
+        for index in range(self.exam_trials):
+            if task.judged_against_stock and index == len(standing.stock_misses) and not self._run_stock():
+                return False
+            played = self._trial(actor, [Stream.EXAM, sitting, index])
+            if played is None or not self.succeeded(played, index):
+                return False
+        return True
+
+    def succeeded(self, played: Played, exam_index: int | None = None) -> bool:
+        """Outside an exam, a task that is judged against the stock controller uses its average so far."""
+        stock = np.array(self._standing.stock_misses)
+        if not self._task.judged_against_stock:
+            return bool(self._task.succeeded(played.misses[:, None], None)[0])
+        if not len(stock):
+            return False
+        stock_misses = stock.mean(axis=0) if exam_index is None else stock[exam_index]
+        return bool(self._task.succeeded(played.misses[:, None], stock_misses[:, None])[0])
+
+    def affordable_comparison(self) -> int:
+        """How many trials two policies can each be given."""
+        trials = self._player.steps_left / self.trial_steps
+        if trials <= 2 * FEWEST_COMPARED:
+            return 0
+        return min(max(int(COMPARISON_SHARE * trials), FEWEST_COMPARED), MOST_COMPARED)
+
+    def rewards(self, actor: Actor, trials: int) -> list[float]:
+        """On goals that are the same for every policy. Empty if the cap came first."""
+        played = [self._trial(actor, [Stream.COMPARISON, index]) for index in range(trials)]
+        return [each.reward for each in played if each] if all(played) else []
+
+    def _run_stock(self) -> bool:
+        misses = self._standing.stock_misses
+        for index in range(len(misses), FIRST_STOCK_TRIALS if len(misses) < FIRST_STOCK_TRIALS else self.exam_trials):
+            played = self._trial(None, [Stream.EXAM, 0, index])
+            if played is None:
+                return False
+            misses.append(played.misses.tolist())
+        return True
+
+    def _trial(self, actor: Actor | None, key: list[int]) -> Played | None:
+        """None if the cap came first. A trial that was paused is made again."""
+        player, played = self._player, None
+        while played is None and player.steps_left >= self.trial_steps:
+            if self._needs_lead_in(actor):
+                player.play(actor, np.random.default_rng([self._seed, *key, 1]))
+            played = player.play(actor, np.random.default_rng([self._seed, *key]), self._goal_rad, judged=True)
+        if played and actor:
+            self._watch(played)
+        return played
+
+    def _needs_lead_in(self, actor: Actor | None) -> bool:
+        """A fixed goal is tried from elsewhere. A moving one starts where another ends, not where a load was let go."""
+        newly_armed = self._player.armed_in != (self._task.control if actor else "position")
+        return self._goal_rad is not None or (self._task.judged_against_stock and newly_armed)
+
+
+def clearly_better(rewards: list[float], than: list[float]) -> bool:
+    """Better on the same goals, by more than the standard error of the gain."""
+    if len(rewards) < FEWEST_COMPARED:
+        return False
+    gains = np.subtract(rewards, than)
+    return bool(gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)))

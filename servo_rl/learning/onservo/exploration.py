@@ -1,0 +1,46 @@
+"""Trying things out gently: noise that drifts instead of jumping, within limits that widen episode by episode."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from servo_rl.backend import Array
+from servo_rl.env.evaluation import Actor
+from servo_rl.learning.onservo.episode import Episode
+from servo_rl.tasks import Task
+from servo_rl.tasks.base import Observation
+
+FIRST_LIMIT, WIDENING = 0.3, 0.175  # of the full action: at first, and more with each episode
+NOISE_MEMORY_S = 0.2
+NOISE_HALVES_EVERY = 4  # episodes
+LEAST_NOISE_SHARE = 0.1
+GOAL_CANDIDATES, RECENT_MOVES = 16, 32
+
+
+class Explorer:
+    """An actor for one episode."""
+
+    def __init__(
+        self, actor: Actor, task: Task, noise: float, episodes: int, rng: np.random.Generator, *, trusted: bool
+    ) -> None:
+        """`episodes` came before this one. The limit binds the whole action, or only the noise of a `trusted` actor."""
+        self._actor, self._rng = actor, rng
+        limit = min(1.0, FIRST_LIMIT + WIDENING * episodes)
+        self._noise_limit, self._action_limit = (limit * noise, 1.0) if trusted else (1.0, limit)
+        self._size = noise * max(0.5 ** (episodes / NOISE_HALVES_EVERY), LEAST_NOISE_SHARE)
+        self._memory = 0.0 if task.waits_for_moves else math.exp(-task.bench.period_s / NOISE_MEMORY_S)
+        self._drift = np.zeros((1, task.joints))
+
+    def __call__(self, observation: Observation) -> Array:
+        kick = math.sqrt(1 - self._memory**2) * self._rng.standard_normal(self._drift.shape)
+        self._drift = self._memory * self._drift + kick
+        noise = np.clip(self._size * self._drift, -self._noise_limit, self._noise_limit)
+        return np.clip(self._actor(observation) + noise, -self._action_limit, self._action_limit)
+
+
+def unvisited_goal(task: Task, episodes: Sequence[Episode], rng: np.random.Generator) -> Array:
+    """One of the task's goals, far from where the shaft is and from where recent episodes ended."""
+    candidates_rad = task.draw_goal(rng, GOAL_CANDIDATES)
+    ends_rad = np.array([task.angle_rad[0], *(episode.angle_rad[-1] for episode in episodes[-RECENT_MOVES:])])
+    return candidates_rad[[np.linalg.norm(candidates_rad[:, None] - ends_rad, axis=2).min(axis=1).argmax()]]

@@ -1,0 +1,100 @@
+"""What a run on the servo keeps on disk as it goes, so that it can resume after any stop. Nothing is pickled."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, field, replace
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic.dataclasses import dataclass
+
+from servo_rl.errors import SafetyStop, SetupError
+from servo_rl.files import read_json, write_json
+from servo_rl.learning.onservo.episode import Episode, load_episode, save_episode
+from servo_rl.learning.onservo.student import Student
+from servo_rl.policy import Network, Policy
+from servo_rl.policy.file import FILE_NAME as POLICY_FILE
+from servo_rl.policy.file import save_policy
+from servo_rl.recording import Log
+
+FORMAT_VERSION = 1
+REMEMBERED_EPISODES = 300  # older ones stay on disk, for `fit`
+
+
+@dataclass
+class Standing:
+    """Where a run stands. Counts cover all of its sittings."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    studied_episodes: int = 0
+    solved: bool = False
+    kept_original: bool = True
+    incumbent_rewards: list[float] = field(default_factory=list)
+    stock_misses: list[list[float]] = field(default_factory=list)
+
+
+class Store:
+    def __init__(self, path: Path, policy: Policy, keep_logs: Callable[[list[Log], Standing], None]) -> None:
+        """Takes up whatever `path` already holds. Saved policies are `policy` with other weights."""
+        self._path, self._policy, self._keep_logs = path, policy, keep_logs
+        self.learner_path = path / "learner.safetensors"
+        self.standing = self._load_standing()
+        files = sorted((path / "episodes").glob("[0-9]" * 6 + ".json"))
+        self.recent = [load_episode(file, len(policy.bench.joints)) for file in files[-REMEMBERED_EPISODES:]]
+        self.episode_count = int(files[-1].stem) + 1 if files else 0
+        self._began_s = time.perf_counter() - self.standing.seconds
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began_s
+
+    def add(self, episode: Episode | None, logs: list[Log]) -> None:
+        """The stock controller's episodes leave only their logs."""
+        with _stop_if_unsaved():
+            self.save_standing()  # first, so that a kill never leaves steps uncounted that are on disk
+            if episode:
+                save_episode(episode, self._path / "episodes" / f"{self.episode_count:06}.json")
+                self.recent = [*self.recent[1 - REMEMBERED_EPISODES :], episode]
+                self.episode_count += 1
+            self._keep_logs(logs, self.standing)
+
+    def keep_study(self, student: Student, *, as_policy: bool) -> None:
+        network, standing = student.network(), self.standing
+        if as_policy:
+            self.keep_policy(network)
+        with _stop_if_unsaved():
+            student.save(self.learner_path)
+            if self.episode_count.bit_length() > standing.studied_episodes.bit_length():  # ever more rarely
+                self.keep_stage(network)
+            standing.studied_episodes = self.episode_count
+            self.save_standing()
+
+    def keep_policy(self, network: Network) -> None:
+        with _stop_if_unsaved():
+            save_policy(replace(self._policy, network=network), self._path / POLICY_FILE)
+
+    def keep_stage(self, network: Network) -> None:
+        path = self._path / "stages" / f"{self.standing.steps}.safetensors"
+        save_policy(replace(self._policy, network=network), path)
+
+    def save_standing(self) -> None:
+        self.standing.seconds = self.seconds
+        write_json(self._path / "standing.json", asdict(self.standing), FORMAT_VERSION, indent=None)
+
+    def _load_standing(self) -> Standing:
+        path = self._path / "standing.json"
+        try:
+            return Standing(**read_json(path, "run's standing", FORMAT_VERSION)) if path.exists() else Standing()
+        except ValidationError as error:
+            raise SetupError(f"{path} is damaged ({error.errors()[0]['msg']}). Start a new run with --from.") from None
+
+
+@contextmanager
+def _stop_if_unsaved() -> Iterator[None]:
+    """Moving on would spend the servo on episodes that are lost."""
+    try:
+        yield
+    except SetupError as error:
+        raise SafetyStop("disk", f"{error} Earlier episodes are safe: continue with --resume.") from None
