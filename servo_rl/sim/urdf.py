@@ -70,6 +70,7 @@ def replicate(rig: Rig, copies: int, visible: bool) -> str:
                 is_base = element.get(key) == rig.base and element.tag != "joint"
                 element.set(key, f"{0 if is_base else index}/{element.get(key)}")
             robot.append(part)
+    ElementTree.indent(robot)  # PyBullet breaks a line of over 8 kB wherever it happens to be
     return ElementTree.tostring(robot, encoding="unicode")
 
 
