@@ -33,7 +33,7 @@ class Progress(Event):
 
 @dataclass(frozen=True)
 class State(Event):
-    """What the servo is doing. `torque` is "none" in a simulator and "unknown" when it could not be read back."""
+    """What the run is doing. `torque` is "unknown" when it could not be read back, and "none" from all but a driver."""
 
     activity: Literal["moving", "resting", "learning", "cooling", "paused", "stopped"]
     torque: Literal["on", "off", "unknown", "none"]

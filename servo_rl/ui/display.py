@@ -36,10 +36,13 @@ def display(monitor: Monitor, *, keys: bool = True) -> Iterator[None]:
         finished.set()
         painter.join()
         status.request = ""
-        screen.show([*_emptying(queue), Ended("", 0)])
+        screen.show(_emptying(queue))
+        # The command prints why it failed, but not a fault that came as it was putting the servo away.
+        unsaid = [status.reason] if status.ended and status.reason not in status.ended.reason else []
+        screen.show([Ended("", 0)])
         warnings = [f"Warning: {notice.message}" for notice in status.recent if notice.level == "warning"]
         torque = [torque_line(status)] if status.has_armed else []
-        screen.close([*dict.fromkeys(warnings), *torque], before="".join(prints).splitlines())
+        screen.close([*dict.fromkeys(warnings), *torque], before=[*"".join(prints).splitlines(), *unsaid])
 
     with ExitStack() as stack:
         if keys:

@@ -42,9 +42,13 @@ class History:
             self.curves[f"{name} ({len(self.curves) + 1})" if name in self.curves else name] = self.status.scores
         elif isinstance(event, events.ServoHealth):
             self.hottest_c[event.name] = max(event.temp_c, self.hottest_c.get(event.name, event.temp_c))
-        elif incident := _incident(event):
+        elif (incident := _incident(event)) and not self._repeats(incident):
             self.incidents.append(incident)
             self.incident_count += 1
+
+    def _repeats(self, incident: Incident) -> bool:
+        """A stop is told twice: by the driver, and as the run's end."""
+        return incident.kind == "stopped" and bool(self.incidents) and self.incidents[-1].message == incident.message
 
 
 def _incident(event: events.Event) -> Incident | None:
@@ -52,9 +56,11 @@ def _incident(event: events.Event) -> Incident | None:
         case events.Notice(level="warning" | "fault"):
             return Incident(event.at_s, event.level, event.message)
         case events.State(torque="unknown"):
-            return Incident(event.at_s, "fault", f"Torque could not be confirmed off. {event.reason}")
+            return Incident(event.at_s, "torque unknown", event.reason)
         case events.State(activity="cooling" | "paused"):
             return Incident(event.at_s, event.activity, event.reason)
+        case events.State(activity="stopped") if event.reason:
+            return Incident(event.at_s, "stopped", event.reason)
         case events.Ended() if event.exit_code:
-            return Incident(event.at_s, "stopped", f"{event.reason} (exit code {event.exit_code})")
+            return Incident(event.at_s, "stopped", event.reason)
     return None

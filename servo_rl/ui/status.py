@@ -54,6 +54,8 @@ class Status:
                 self.state = replace(event, torque=self.state.torque)
             case events.State():
                 self.state = event
+                if event.torque == "off":
+                    self.servos = {name: replace(health, effort=0.0) for name, health in self.servos.items()}
             case events.Progress():
                 self._take_progress(event)
             case events.Score():

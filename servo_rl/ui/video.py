@@ -43,7 +43,7 @@ def _frames(env: ServoEnv, policy: Policy, seed: int, stride: int, frame_s: floa
                 angle, goal = (
                     ", ".join(f"{each:.1f}°" for each in np.ravel(info[key])) for key in ("angle_deg", "goal_deg")
                 )
-                yield _captioned(env, f"episode {episode}\nangle {angle}\ngoal {goal}")
+                yield _captioned(env, f"episode {episode}, step {step}\nangle {angle}\ngoal {goal}")
             if over:
                 break
             observation, _, terminated, truncated, info = env.step(policy(observation))

@@ -76,6 +76,11 @@ class Terminal:
             self._stream.feed(chunk)
             wait_s = 0.01
 
+    def discard(self, wait_s):
+        """Keep the program's output flowing, without the cost of interpreting it."""
+        if select.select([self._master], [], [], wait_s)[0]:
+            os.read(self._master, 65536)
+
     def wait_for(self, *texts):
         self._read_until(lambda: all(text in self.text for text in texts), texts)
         return self.text

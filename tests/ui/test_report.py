@@ -89,7 +89,7 @@ def test_a_whole_run_is_told_in_one_file_where_names_stay_text(tmp_path):
         "off by 0.12°",
         f"{HOSTILE} 4,321 77",
         "warning The supply sagged.",
-        f"{HOSTILE} is jammed. (exit code 3)",
+        f"stopped {HOSTILE} is jammed.",
         "TORQUE OFF",
         "52 °C",
         "gamma 0.99995",
@@ -132,7 +132,9 @@ def test_only_a_report_is_overwritten(tmp_path):
     assert (folder.path / "run.json").read_text() == record
 
 
-@pytest.mark.parametrize("damage", [{"evaluations": {"fast": {}}}, {"result": 3}, {"twin_fit": {"elbow": None}}])
+@pytest.mark.parametrize(
+    "damage", [{"evaluations": {"fast": {"policy": 1}}}, {"result": 3}, {"twin_fit": {"elbow": None}}]
+)
 def test_a_damaged_record_gets_one_clear_message(tmp_path, damage):
     folder = RunFolder.create(tmp_path / "run", "run", **damage)
     with pytest.raises(SetupError, match=r"run\.json is damaged"):

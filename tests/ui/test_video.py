@@ -15,7 +15,7 @@ def test_the_video_shows_the_rig_moving(tmp_path):
     with Image.open(tmp_path / "reach.gif") as gif:
         frames = [np.array(frame.convert("L"), int) for frame in ImageSequence.Iterator(gif)]
     below_the_caption = np.array(frames)[:, 80:]
-    assert len(frames) >= 10
+    assert len(frames) >= 12
     assert (np.ptp(below_the_caption, axis=0) > 40).mean() > 0.01
 
 
