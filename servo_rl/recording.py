@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, get_args
 
 import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench
+from servo_rl.errors import SetupError
 from servo_rl.files import write_json
 from servo_rl.servos.models import Control, Gains
 from servo_rl.servos.parameters import Load
@@ -32,9 +34,12 @@ class Log:
     torque_on: Mask
     joint_name: str = ""
     start_speed_rad_s: float = 0.0
+    emulated: bool = False  # recorded on the mock or in a simulator
 
 
-def logs_from(readings: Sequence[Reading], bench: Bench, control: Control, profile_speed_rad_s: Array) -> list[Log]:
+def logs_from(
+    readings: Sequence[Reading], bench: Bench, control: Control, profile_speed_rad_s: Array, emulated: bool = False
+) -> list[Log]:
     """One log per joint from an unbroken series of one rig's readings: a reset's, and then at least one step's."""
     commands = [reading.command for reading in [*readings[1:], readings[-1]] if reading.command]
     time_s = np.array([reading.time_s for reading in readings]) - readings[0].time_s
@@ -56,6 +61,7 @@ def logs_from(readings: Sequence[Reading], bench: Bench, control: Control, profi
             torque_on=np.ones(len(time_s), bool),
             joint_name=joint.name,
             start_speed_rad_s=float(readings[0].speed_rad_s[0, index]),
+            emulated=emulated,
         )
         for index, joint in enumerate(bench.joints)
     ]
@@ -65,3 +71,29 @@ def save_log(log: Log, path: Path) -> None:
     document = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(log).items()}
     document |= {"gains": log.gains._asdict(), "load": log.load and log.load._asdict()}
     write_json(path, document, FORMAT_VERSION, indent=None)
+
+
+def parse_log(document: dict[str, Any]) -> Log:
+    """The log that `save_log` wrote as `document`."""
+    try:
+        if document["control"] not in get_args(Control):
+            raise ValueError(f"unknown control {document['control']!r}")
+        load = document["load"]
+        return Log(
+            model=str(document["model"]),
+            control=document["control"],
+            gains=Gains(**{name: int(gain) for name, gain in document["gains"].items()}),
+            supply_v=float(document["supply_v"]),
+            profile_speed_rad_s=float(document["profile_speed_rad_s"]),
+            load=Load(**{name: float(value) for name, value in load.items()}) if load else None,
+            time_s=np.array(document["time_s"], float),
+            angle_rad=np.array(document["angle_rad"], float),
+            setpoint=np.array(document["setpoint"], float),
+            effort_cap=np.array(document["effort_cap"], float),
+            torque_on=np.array(document["torque_on"], bool),
+            joint_name=str(document["joint_name"]),
+            start_speed_rad_s=float(document["start_speed_rad_s"]),
+            emulated=bool(document["emulated"]),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise SetupError(f"the log is damaged ({error!r}). Leave it out.") from None

@@ -41,7 +41,8 @@ def save_twin(twin: Twin, path: Path) -> None:
     members = [
         {"servo": member.actuator._asdict(), "load": member.load and member.load._asdict()} for member in twin.members
     ]
-    document = {"model": twin.model, "mae_deg": twin.mae_deg, "emulated": twin.emulated, "ensemble": members}
+    document = {"model": twin.model, "mae_deg": twin.mae_deg, "emulated": twin.emulated}
+    document |= {"rig": twin.rig._asdict(), "ensemble": members}
     write_json(path, document, FORMAT_VERSION)
 
 

@@ -21,9 +21,11 @@ class Motor(NamedTuple):
         return self.name == self.model.name
 
 
-def find_motor(name: str) -> Motor:
+def find_motor(name: str, supply_v: float | None = None) -> Motor:
     """Takes our models' names, BAM's, and those of other Feetech servos, which share the STS3215's control law."""
     bare = re.sub(r"[^a-z0-9]|dynamixel|feetech|waveshare", "", name.lower())
+    if bare == "sts3215" and supply_v and supply_v > 9:  # BAM has one name for both windings
+        bare += "12v"
     try:
         model = find_model("XL330-M288" if bare == "xl330" else bare)
     except SetupError:

@@ -37,6 +37,21 @@ class Replay:
         """The mean absolute error over time, and then over logs."""
         return float(np.mean([trace.mae_deg for trace in self.traces]))
 
+    def curves(self) -> dict[str, list[float]]:
+        """The logs end to end, for drawing."""
+        logs = [trace.log for trace in self.traces]
+        starts_s = np.cumsum([0.0, *(np.ptp(log.time_s) for log in logs[:-1])])
+        times_s = [log.time_s - log.time_s[0] + start_s for log, start_s in zip(logs, starts_s, strict=True)]
+        return {
+            "time_s": np.concatenate(times_s).round(4).tolist(),
+            "measured_deg": _degrees([log.angle_rad for log in logs]),
+            "simulated_deg": _degrees([trace.simulated_rad for trace in self.traces]),
+        }
+
+
+def _degrees(angles_rad: list[Array]) -> list[float]:
+    return list(np.degrees(np.concatenate(angles_rad)).round(3).tolist())
+
 
 def time_shares(time_s: Array) -> Array:
     """The fraction of a log's time that is nearest to each sample. Sample rates are uneven."""

@@ -5,6 +5,7 @@ apart therefore stay near the model's defaults, where the shield and other contr
 """
 
 import math
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,15 @@ class Space:
         self.highest = np.array([_deviations(term, term.high) for term in self.terms])
         self._centres, self._spreads, _, _, self._logarithmic = np.array([term[1:] for term in self.terms]).T[..., None]
 
+    def without_gravity(self) -> "Space":
+        """The part of this space in which the fitted load turns in a level plane."""
+        level = copy(self)
+        level.lowest, level.highest = self.lowest.copy(), self.highest.copy()
+        for index, term in enumerate(self.terms):
+            if term.name in ("sine_nm", "cosine_nm"):
+                level.lowest[index] = level.highest[index] = _deviations(term, 0.0)
+        return level
+
     def clip(self, points: Array) -> Array:
         return np.clip(points, self.lowest, self.highest)
 
@@ -48,6 +58,7 @@ class Space:
         rows = np.where(self._logarithmic, self._centres * np.exp(steps * self._logarithmic), self._centres + steps)
         values = dict(zip((term.name for term in self.terms), np.maximum(rows, self._lows), strict=True))
         strength = self._servo.resistance_ohm / values["resistance_ohm"]
+        values["saturation_per_a"] = values["saturation_per_a"] / strength
         for name in values.keys() & _SCALED:
             values[name] = values[name] * strength
         zero = np.zeros(len(points))
@@ -89,6 +100,11 @@ def _servo_terms(servo: Actuator, stall_nm: float, doubt: float) -> list[Term]:
         amount("external_friction", 0.1, 0.8),
         amount("motor_stribeck", 0.1, 0.8),
         amount("external_stribeck", 0.1, 0.8),
+        amount("derivative_duty_s", 0.02),
+        Term("boost_duty", servo.boost_duty, 0.02, -0.1, 0.1),
+        amount("saturation_per_a", 0.4 * servo.kt_nm_a / stall_nm),
+        Term("friction_bias", servo.friction_bias, 0.1, -0.5, 0.5),
+        amount("backlash_rad", 0.01, 0.05),
     ]
 
 

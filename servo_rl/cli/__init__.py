@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from servo_rl.cli import learn, use, view
+from servo_rl.cli import learn, twins, use, view
 
 app = typer.Typer(
     help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
@@ -20,6 +20,9 @@ app.command()(learn.tune)
 app.command()(learn.recipe)
 app.command("eval")(use.evaluate)
 app.command()(use.run)
+app.command()(twins.identify)
+app.command()(twins.fit)
+app.command()(twins.replay)
 app.command()(view.watch)
 app.command()(view.report)
 

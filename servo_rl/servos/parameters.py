@@ -31,6 +31,11 @@ class Actuator(NamedTuple):
     delay_s: float = 0.01  # from sampling an angle until the command that answers it takes effect
     heating_c_per_j: float = 0.1
     cooling_s: float = 300.0
+    derivative_duty_s: float = 0.0  # duty per rad/s of error, on top of what the D register implies
+    boost_duty: float = 0.0  # added to any duty but zero; a dead band if negative
+    saturation_per_a: float = 0.0  # torque is kt · current / (1 + this · |current|)
+    friction_bias: float = 0.0  # friction is this share higher forwards, and as much lower backwards
+    backlash_rad: float = 0.0  # the output's whole play
 
 
 class Load(NamedTuple):

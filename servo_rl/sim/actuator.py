@@ -15,6 +15,9 @@ from servo_rl.sim.smooth import clip, fade
 OFF, POSITION, PWM, CURRENT = range(4)
 MODES = {"position": POSITION, "pwm": PWM, "current": CURRENT}
 MAX_STEP_S = 0.005
+BOOST_RAMP_DUTY = 0.005  # the boost sets in over this much duty
+AT_REST_RAD_S = 1e-6
+HORN_KG_M2 = 1e-5  # the least inertia on the far side of the backlash
 
 
 class Firmware(NamedTuple):
@@ -38,6 +41,8 @@ STATE = np.dtype(
         ("duty", np.float64),
         ("current_a", np.float64),
         ("heat_c", np.float64),  # above the room's temperature
+        ("play_rad", np.float64),  # how far the output is ahead of the gears, within the backlash
+        ("slip_rad_s", np.float64),  # how much faster it turns than they do
     ]
 )
 
@@ -58,15 +63,21 @@ def _follow_profile(firmware: Any, state: Any, step_s: float) -> None:
 
 
 @inline
+def _boosted(duty: float, boost_duty: float) -> float:
+    size = abs(duty)
+    return math.copysign(max(size + boost_duty * min(size * (1 / BOOST_RAMP_DUTY), 1.0), 0.0), duty)
+
+
+@inline
 def motor_torque(servo: Any, firmware: Any, state: Any, angle_rad: float, speed_rad_s: float, step_s: float) -> float:
     """Run the firmware for one step, and return the motor's torque."""
-    back_emf_v = servo.kt_nm_a * speed_rad_s
+    back_emf_v = servo.kt_nm_a * (speed_rad_s - state.slip_rad_s)
     if firmware.mode == POSITION:
         _follow_profile(firmware, state, step_s)
         error_rad = state.profile_rad - angle_rad
         state.integral_duty = clip(state.integral_duty + firmware.i_gain * error_rad * step_s, state.effort_cap)
         duty = servo.gain_ratio * firmware.p_gain * error_rad + state.integral_duty
-        duty += firmware.d_gain * (state.profile_speed_rad_s - speed_rad_s)
+        duty += (firmware.d_gain + servo.derivative_duty_s) * (state.profile_speed_rad_s - speed_rad_s)
     else:
         state.profile_rad, state.profile_speed_rad_s, state.integral_duty = angle_rad, 0.0, 0.0
         duty = state.setpoint
@@ -76,10 +87,12 @@ def motor_torque(servo: Any, firmware: Any, state: Any, angle_rad: float, speed_
         state.duty = state.current_a = 0.0
     else:
         state.duty = clip(duty, state.effort_cap)
-        state.current_a = (firmware.supply_v * state.duty - back_emf_v) / servo.resistance_ohm
+        # A current loop corrects whatever the bridge adds.
+        felt_duty = state.duty if firmware.mode == CURRENT else _boosted(state.duty, servo.boost_duty)
+        state.current_a = (firmware.supply_v * felt_duty - back_emf_v) / servo.resistance_ohm
     power_w = state.current_a**2 * servo.resistance_ohm
     state.heat_c += (power_w * servo.heating_c_per_j - state.heat_c / servo.cooling_s) * step_s
-    return float(servo.kt_nm_a * state.current_a)
+    return float(servo.kt_nm_a * state.current_a / (1 + servo.saturation_per_a * abs(state.current_a)))
 
 
 @inline
@@ -94,4 +107,33 @@ def friction_budget(servo: Any, speed_rad_s: float, motor_nm: float, external_nm
         else:
             static_nm += servo.motor_quadratic_per_nm * motor_nm**2
     stillness = fade(abs(speed_rad_s / servo.stribeck_speed_rad_s), servo.stribeck_exponent)
-    return float(sliding_nm + stillness * static_nm)
+    heading = speed_rad_s if abs(speed_rad_s) > AT_REST_RAD_S else motor_nm + external_nm
+    return float((sliding_nm + stillness * static_nm) * (1 + servo.friction_bias * math.copysign(1.0, heading)))
+
+
+@inline
+def drive(
+    servo: Any, firmware: Any, state: Any,
+    angle_rad: float, speed_rad_s: float, external_nm: float, load_kg_m2: float, step_s: float,
+) -> tuple[float, float]:  # fmt: skip
+    """One whole step: the torque on the joint, and friction's budget.
+
+    The mechanism adds the armature to its own inertia, and spends the budget on bringing the joint's speed to
+    `state.slip_rad_s`, at which the gears are still.
+    """
+    gears_rad_s = speed_rad_s - state.slip_rad_s
+    motor_nm = motor_torque(servo, firmware, state, angle_rad, speed_rad_s, step_s)
+    budget_nm = friction_budget(servo, gears_rad_s, motor_nm, external_nm)
+    if servo.backlash_rad == 0:
+        return motor_nm, budget_nm
+
+    # Gears and load each go their own way, as far as the play lets them. They meet without a bounce.
+    speed_per_nm = step_s / servo.armature_kg_m2
+    gears_rad_s += motor_nm * speed_per_nm
+    gears_rad_s -= clip(gears_rad_s, budget_nm * speed_per_nm)
+    load_rad_s = speed_rad_s + external_nm * step_s / (load_kg_m2 + HORN_KG_M2)
+    play_rad = clip(state.play_rad + (load_rad_s - gears_rad_s) * step_s, servo.backlash_rad / 2)
+    slip_rad_s = (play_rad - state.play_rad) / step_s
+    released_nm = servo.armature_kg_m2 * (slip_rad_s - state.slip_rad_s) / step_s
+    state.play_rad, state.slip_rad_s = play_rad, slip_rad_s
+    return motor_nm + released_nm, budget_nm

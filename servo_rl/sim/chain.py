@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask
 from servo_rl.servos.parameters import LOAD
-from servo_rl.sim.actuator import MAX_STEP_S, friction_budget, motor_torque
+from servo_rl.sim.actuator import MAX_STEP_S, drive
 from servo_rl.sim.jit import inline, kernel
 from servo_rl.sim.servos import Servos, deliver, restart, send
 from servo_rl.sim.smooth import clip, cos, sin
@@ -57,12 +57,10 @@ def lever_speed(
 ) -> float:
     """The speed of one link after one step."""
     external_nm = push_nm - load.gravity_nm * sin(angle_rad + load.offset_rad)
-    motor_nm = motor_torque(servo, firmware, state, angle_rad, speed_rad_s, step_s)
+    servo_nm, budget_nm = drive(servo, firmware, state, angle_rad, speed_rad_s, external_nm, load.inertia_kg_m2, step_s)
     speed_per_nm = step_s / (servo.armature_kg_m2 + load.inertia_kg_m2)
-    free_rad_s = speed_rad_s + (motor_nm + external_nm) * speed_per_nm
-    return float(
-        free_rad_s - clip(free_rad_s, friction_budget(servo, speed_rad_s, motor_nm, external_nm) * speed_per_nm)
-    )
+    free_rad_s = speed_rad_s + (servo_nm + external_nm) * speed_per_nm
+    return float(free_rad_s - clip(free_rad_s - state.slip_rad_s, budget_nm * speed_per_nm))
 
 
 @kernel
@@ -76,7 +74,7 @@ def advance_levers(
         for step in range(steps):
             for rig in range(rigs):
                 at = rig, joint
-                deliver(servos, rig, joint, (step + 0.5) * step_s)
+                deliver(servos, rig, joint, (step + 0.5) * step_s, step_s)
                 speeds[at] = lever_speed(
                     servos.actuators[at],
                     firmware,
@@ -91,42 +89,48 @@ def advance_levers(
 
 
 @inline
-def _drive(servos: Any, rig: int, joint: int, angle: float, speed: float, external_nm: float, step_s: float) -> Any:
-    """The net torque on a joint before friction, and friction's budget."""
-    servo = servos.actuators[rig, joint]
-    motor_nm = motor_torque(servo, servos.firmware[joint], servos.states[rig, joint], angle, speed, step_s)
-    return motor_nm + external_nm, friction_budget(servo, speed, motor_nm, external_nm)
+def _gravity_and_whirl_nm(inner: Any, outer: Any, q1: float, q2: float, w1: float, w2: float) -> tuple[float, float]:
+    outer_nm = -outer.gravity_nm * sin(q1 + q2 + outer.offset_rad)
+    # The first joint's load counts the second link as if it were straight.
+    inner_nm = outer_nm + outer.gravity_nm * sin(q1 + outer.offset_rad) - inner.gravity_nm * sin(q1 + inner.offset_rad)
+    across = outer.coupling_kg_m2 * sin(q2)
+    return inner_nm + across * w2 * (2 * w1 + w2), outer_nm - across * w1 * w1
+
+
+@inline
+def _step_arm(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, rig: int, step_s: float) -> None:
+    inner, outer = loads[rig, 0], loads[rig, 1]
+    servo1, servo2 = servos.actuators[rig, 0], servos.actuators[rig, 1]
+    state1, state2 = servos.states[rig, 0], servos.states[rig, 1]
+    q1, q2, w1, w2 = angles[rig, 0], angles[rig, 1], speeds[rig, 0], speeds[rig, 1]
+    external1, external2 = _gravity_and_whirl_nm(inner, outer, q1, q2, w1, w2)
+    external1, external2 = external1 + push[rig, 0], external2 + push[rig, 1]
+    drive1, budget1 = drive(servo1, servos.firmware[0], state1, q1, w1, external1, inner.inertia_kg_m2, step_s)
+    drive2, budget2 = drive(servo2, servos.firmware[1], state2, q2, w2, external2, outer.inertia_kg_m2, step_s)
+    net1, net2 = drive1 + external1, drive2 + external2
+
+    along = outer.coupling_kg_m2 * cos(q2)
+    m11 = servo1.armature_kg_m2 + inner.inertia_kg_m2 + 2 * (along - outer.coupling_kg_m2)
+    m22 = servo2.armature_kg_m2 + outer.inertia_kg_m2
+    m12 = outer.inertia_kg_m2 + along
+    m11 = max(m11, 1.05 * m12 * m12 / m22)  # loads drawn or fitted joint by joint may not add up to a real arm
+    scale = step_s / (m11 * m22 - m12 * m12)
+    k11, k12, k22 = m22 * scale, -m12 * scale, m11 * scale  # speed gained per N·m
+    free1, free2 = w1 + k11 * net1 + k12 * net2, w2 + k12 * net1 + k22 * net2
+    friction1 = friction2 = 0.0
+    for _ in range(4):  # each joint's friction depends on the other's
+        friction1 = clip((state1.slip_rad_s - free1 - k12 * friction2) / k11, budget1)
+        friction2 = clip((state2.slip_rad_s - free2 - k12 * friction1) / k22, budget2)
+    speeds[rig, 0] = free1 + k11 * friction1 + k12 * friction2
+    speeds[rig, 1] = free2 + k12 * friction1 + k22 * friction2
+    angles[rig, 0] += speeds[rig, 0] * step_s
+    angles[rig, 1] += speeds[rig, 1] * step_s
 
 
 @kernel
 def advance_arms(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array, step_s: float, steps: int) -> None:
     for step in range(steps):
         for rig in range(len(angles)):
-            deliver(servos, rig, 0, (step + 0.5) * step_s)
-            deliver(servos, rig, 1, (step + 0.5) * step_s)
-            inner, outer = loads[rig, 0], loads[rig, 1]
-            q1, q2, w1, w2 = angles[rig, 0], angles[rig, 1], speeds[rig, 0], speeds[rig, 1]
-            outer_nm = -outer.gravity_nm * sin(q1 + q2 + outer.offset_rad)
-            inner_nm = outer_nm + outer.gravity_nm * sin(q1 + outer.offset_rad)
-            inner_nm -= inner.gravity_nm * sin(q1 + inner.offset_rad)
-            along, across = outer.coupling_kg_m2 * cos(q2), outer.coupling_kg_m2 * sin(q2)
-            net1, budget1 = _drive(
-                servos, rig, 0, q1, w1, push[rig, 0] + inner_nm + across * w2 * (2 * w1 + w2), step_s
-            )
-            net2, budget2 = _drive(servos, rig, 1, q2, w2, push[rig, 1] + outer_nm - across * w1 * w1, step_s)
-
-            m11 = servos.actuators[rig, 0].armature_kg_m2 + inner.inertia_kg_m2 + 2 * (along - outer.coupling_kg_m2)
-            m22 = servos.actuators[rig, 1].armature_kg_m2 + outer.inertia_kg_m2
-            m12 = outer.inertia_kg_m2 + along
-            m11 = max(m11, 1.05 * m12 * m12 / m22)  # loads drawn or fitted joint by joint may not add up to a real arm
-            scale = step_s / (m11 * m22 - m12 * m12)
-            k11, k12, k22 = m22 * scale, -m12 * scale, m11 * scale  # speed gained per N·m
-            free1, free2 = w1 + k11 * net1 + k12 * net2, w2 + k12 * net1 + k22 * net2
-            friction1 = friction2 = 0.0
-            for _ in range(4):  # each joint's friction depends on the other's
-                friction1 = clip(-(free1 + k12 * friction2) / k11, budget1)
-                friction2 = clip(-(free2 + k12 * friction1) / k22, budget2)
-            speeds[rig, 0] = free1 + k11 * friction1 + k12 * friction2
-            speeds[rig, 1] = free2 + k12 * friction1 + k22 * friction2
-            angles[rig, 0] += speeds[rig, 0] * step_s
-            angles[rig, 1] += speeds[rig, 1] * step_s
+            deliver(servos, rig, 0, (step + 0.5) * step_s, step_s)
+            deliver(servos, rig, 1, (step + 0.5) * step_s, step_s)
+            _step_arm(servos, loads, angles, speeds, push, rig, step_s)

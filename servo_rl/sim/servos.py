@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 from servo_rl.backend import Array, Mask
 from servo_rl.bench import Bench
 from servo_rl.servos.models import Control
-from servo_rl.servos.parameters import ACTUATOR
-from servo_rl.sim.actuator import FIRMWARE, MODES, POSITION, STATE
+from servo_rl.servos.parameters import ACTUATOR, MAX_DELAY_S
+from servo_rl.sim.actuator import FIRMWARE, MAX_STEP_S, MODES, POSITION, STATE
 from servo_rl.sim.jit import inline
-
-IN_FLIGHT_S = 0.12  # the longest delay that is simulated
 
 
 class Servos(NamedTuple):
@@ -25,7 +23,7 @@ class Servos(NamedTuple):
 
 
 def make_servos(firmware: NDArray[np.void], rigs: int, commands_per_s: float) -> Servos:
-    shape, slots = (rigs, len(firmware)), 2 + int(IN_FLIGHT_S * commands_per_s)
+    shape, slots = (rigs, len(firmware)), 2 + int(MAX_DELAY_S * commands_per_s)
     history = (slots, *shape)
     return Servos(
         np.zeros(shape, ACTUATOR),
@@ -65,12 +63,16 @@ def send(servos: Servos, setpoint: Array, effort_cap: Array) -> None:
 
 
 @inline
-def deliver(servos: Any, rig: int, joint: int, elapsed_s: float) -> None:
-    """Put in force the newest command that has outlived this servo's delay, `elapsed_s` into an advance."""
-    waited_s = servos.actuators[rig, joint].delay_s - elapsed_s
+def deliver(servos: Any, rig: int, joint: int, elapsed_s: float, step_s: float = MAX_STEP_S) -> None:
+    """Put in force, for the step centred `elapsed_s` into an advance, the newest command that has outlived the delay.
+
+    One that arrives during the step is mixed with the one before, so that a delay need not be whole steps.
+    """
+    needed_age_s = max(servos.actuators[rig, joint].delay_s, 0.0) - elapsed_s - step_s / 2
     slot = 0
-    while slot < len(servos.ages_s) - 1 and servos.ages_s[slot] < waited_s:
+    while slot < len(servos.ages_s) - 2 and servos.ages_s[slot] <= needed_age_s:
         slot += 1
-    state = servos.states[rig, joint]
-    state.setpoint = servos.setpoints[slot, rig, joint]
-    state.effort_cap = servos.effort_caps[slot, rig, joint]
+    late = min(max(1 - (servos.ages_s[slot] - needed_age_s) / step_s, 0.0), 1.0)
+    new, old, state = (slot, rig, joint), (slot + 1, rig, joint), servos.states[rig, joint]
+    state.setpoint = servos.setpoints[new] + late * (servos.setpoints[old] - servos.setpoints[new])
+    state.effort_cap = servos.effort_caps[new] + late * (servos.effort_caps[old] - servos.effort_caps[new])

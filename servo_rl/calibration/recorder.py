@@ -1,0 +1,127 @@
+"""Taking a bench through the exercise, one joint at a time, and keeping what it did as logs."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from servo_rl.backend import Array, Backend, Reading
+from servo_rl.bench import Bench, Joint
+from servo_rl.calibration import exercise
+from servo_rl.calibration.exercise import Move
+from servo_rl.calibration.supply import SupplyWatch
+from servo_rl.events import Motion, Progress
+from servo_rl.monitor import Monitor
+from servo_rl.recording import Log, logs_from
+from servo_rl.servos.models import Control
+
+LONGEST_GAP_S = 0.1  # after this the driver holds the servo, with commands that no log has
+SHORTEST_LOG_S = 0.4
+LONGEST_PARKING_S = 0.8
+PARKED_WITHIN_RAD = math.radians(3)
+
+
+class Part(NamedTuple):
+    """What each joint does in one control mode."""
+
+    control: Control
+    fitted_s: float
+    held_out_s: float
+
+
+class Recorder:
+    def __init__(self, bench: Bench, monitor: Monitor, emulated: bool) -> None:
+        self.supply = SupplyWatch(bench)
+        self.fitted: list[Log] = []
+        self.held_out: list[Log] = []
+        self._monitor, self._emulated = monitor, emulated
+
+    def record(self, backend: Backend, bench: Bench, part: Part) -> None:
+        """While one joint moves the other is held at zero, the pose for which a `Load` is defined."""
+        self._backend, self._bench, self._control = backend, bench, part.control
+        self._played_s, self._planned_s = 0.0, len(bench.joints) * (part.fitted_s + part.held_out_s)
+        self._reading = backend.reset()
+        self.supply.observe(self._reading, part.control)
+        for index in range(len(bench.joints)):
+            self._park_others(index)
+            fitted, held_out = self._moves(index, part)
+            self.fitted += self._play(index, fitted, part.fitted_s)
+            if part.held_out_s:
+                self.held_out += self._play(index, held_out, part.held_out_s)
+
+    def _moves(self, index: int, part: Part) -> tuple[Move, Move]:
+        joint, start_rad = self._bench.joints[index], float(self._reading.angle_rad[0, index])
+        if part.control == "position":
+            window = exercise.window(joint, self._bench, start_rad)
+            return exercise.survey(joint, *window, part.fitted_s), exercise.wander(joint, *window)
+        widest_rad = exercise.WIDEST_SWING_RAD if joint.continuous else exercise.WIDEST_RAD / 2
+        window = exercise.window(joint, self._bench, start_rad, widest_rad)
+        return exercise.Strokes(*window, first_stroke=0), exercise.Strokes(*window, first_stroke=5)
+
+    def _park_others(self, index: int) -> None:
+        joints = self._bench.joints
+        moves = [self._holding(other) for other in range(len(joints))]
+        for _ in range(round(LONGEST_PARKING_S * self._bench.rate_hz)):
+            away_rad = np.delete(self._reading.angle_rad[0] - [_parked_rad(joint) for joint in joints], index)
+            if (np.abs(away_rad) < PARKED_WITHIN_RAD).all():
+                return
+            self._step(moves, 0.0)
+
+    def _play(self, index: int, move: Move, seconds: float) -> list[Log]:
+        bench = self._bench
+        moves = [move if other == index else self._holding(other) for other in range(len(bench.joints))]
+        if self._reading.speed_rad_s[0, index]:  # a log cannot show a command that is still on its way
+            self._reading = self._backend.reset()
+        readings = [self._reading]
+        for step in range(round(seconds * bench.rate_hz)):
+            readings += self._step(moves, step * bench.period_s)
+            self._played_s += bench.period_s
+            self._monitor.emit(Progress(min(self._played_s / self._planned_s, 1.0)))
+        return [
+            logs_from(piece, bench, self._control, self._backend.profile_speed_rad_s, self._emulated)[index]
+            for piece in _unbroken(readings, bench.period_s)
+        ]
+
+    def _step(self, moves: list[Move], time_s: float) -> list[Reading]:
+        """The step's reading, after that of a reset if the operator paused."""
+        bench, paused = self._bench, self._monitor.paused.is_set()
+        if paused:
+            self._backend.rest()
+        self._monitor.check()
+        resumed = [self._backend.reset()] if paused else []
+        request = np.array([exercise.requests(moves, time_s, (*resumed, self._reading)[0], self.supply.effort)])
+        if self._control == "current":
+            request *= np.divide(bench.max_current_a, bench.limits.max_effort)
+        self._reading = self._backend.step(request)
+        self.supply.observe(self._reading, self._control)
+        goal_rad = request if self._control == "position" else self._reading.angle_rad
+        self._monitor.emit(_motion(bench, self._reading.angle_rad, goal_rad))
+        return [*resumed, self._reading]
+
+    def _holding(self, index: int) -> Move:
+        joint = self._bench.joints[index]
+        goal_rad = _parked_rad(joint)
+        if self._control == "position":
+            return exercise.following(joint, lambda _: goal_rad)
+        return exercise.holding(joint, goal_rad)
+
+
+def _parked_rad(joint: Joint) -> float:
+    return min(max(0.0, joint.low_rad), joint.high_rad)
+
+
+def _motion(bench: Bench, angle_rad: Array, goal_rad: Array) -> Motion:
+    ranges = [None if j.continuous else [math.degrees(j.low_rad), math.degrees(j.high_rad)] for j in bench.joints]
+    angle_deg, goal_deg = np.degrees([angle_rad[0], goal_rad[0]]).round(2).tolist()
+    return Motion([joint.name for joint in bench.joints], angle_deg, goal_deg, ranges)
+
+
+def _unbroken(readings: list[Reading], period_s: float) -> list[list[Reading]]:
+    starts = [
+        index
+        for index, (before, reading) in enumerate(pairwise(readings), 1)
+        if reading.command is None or reading.time_s - before.time_s > period_s + LONGEST_GAP_S
+    ]
+    pieces = (readings[start:end] for start, end in pairwise([0, *starts, len(readings)]))
+    return [piece for piece in pieces if piece[-1].time_s - piece[0].time_s >= SHORTEST_LOG_S]

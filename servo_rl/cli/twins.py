@@ -1,0 +1,183 @@
+"""Commands that make and score twins: `identify`, `fit` and `replay`."""
+
+import io
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from servo_rl.cli.options import BenchFile, DriverBackend, Json, Port, Seed
+from servo_rl.cli.session import session
+from servo_rl.errors import SetupError
+from servo_rl.files import write_atomically
+
+if TYPE_CHECKING:
+    from servo_rl.calibration.replay import Replay
+    from servo_rl.calibration.store import Stored
+    from servo_rl.workflows.identify import Identified
+
+BUILT_IN_BENCH_FOLDER = Path("runs/identify")
+
+Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Our logs, BAM's JSON or CSV, or folders of them.")]
+Model = Annotated[str | None, Option(help="The servo, for logs that do not name it.")]
+Kp = Annotated[float | None, Option(help="The P gain register, for logs that do not give it.")]
+SupplyV = Annotated[float | None, Option(help="The supply voltage, for logs that do not give it.")]
+MassKg = Annotated[float | None, Option(help="A mass that hangs straight down at zero, for logs that name no load.")]
+LengthM = Annotated[float | None, Option(help="That mass's distance from the shaft.")]
+AngleUnit = Annotated[Literal["deg", "rad", "counts"] | None, Option(help="For CSV columns that name no unit.")]
+TimeUnit = Annotated[Literal["s", "ms", "us"] | None, Option(help="For a CSV time column that names no unit.")]
+Plot = Annotated[Path | None, Option(metavar="FILE.png", help="Also draw measured against simulated.")]
+
+
+def identify(
+    bench: BenchFile = None,
+    backend: DriverBackend = "servo",
+    control: Annotated[
+        Literal["position", "pwm", "current"], Option(help="The mode to test the twin in.")
+    ] = "position",
+    port: Port = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Exercise the servo briefly, fit a twin of it and its load, and enter that in the bench file."""
+    with session(as_json, live=True) as monitor:
+        from servo_rl.bench.builtin import choose_bench
+        from servo_rl.bench.file import load_bench
+        from servo_rl.calibration.store import store_twins
+        from servo_rl.env.backends import Connector
+        from servo_rl.events import Started
+        from servo_rl.workflows.identify import identify
+
+        # An earlier twin may be of another load, or damaged.
+        chosen = choose_bench(bench and load_bench(bench, twins=False), "lever", backend, port)
+        monitor.emit(Started("identify", "", backend))
+        connect = Connector(backend, monitor)
+        found = identify(chosen, connect, monitor, control=control, emulated=backend == "mock", seed=seed)
+        stored = store_twins(found.bench, found.logs, found.held_out_logs, BUILT_IN_BENCH_FOLDER)
+        for name, files in stored.items():
+            _draw(found.held_out[name], files.twin.with_suffix(".png"))
+        monitor.outcome |= _identified_figures(found, stored) | {"emulated": backend == "mock"}
+    if not as_json:
+        _tell_identified(found, stored)
+
+
+def fit(
+    logs: Logs,
+    out: Annotated[Path, Option(metavar="TWIN", help="The twin file to write.")],
+    model: Model = None,
+    kp: Kp = None,
+    supply_v: SupplyV = None,
+    mass_kg: MassKg = None,
+    length_m: LengthM = None,
+    angle_unit: AngleUnit = None,
+    time_unit: TimeUnit = None,
+    plot: Plot = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Fit a twin to logs."""
+    with session(as_json) as monitor:
+        from servo_rl.bench.twin import save_twin
+        from servo_rl.calibration.fit import fit_twin
+        from servo_rl.calibration.log_facts import Facts
+        from servo_rl.calibration.logs import read_logs
+        from servo_rl.calibration.replay import replay
+        from servo_rl.calibration.store import make_way
+        from servo_rl.ui.results import say
+
+        facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit)
+        read = read_logs(logs, facts, skip=out)
+        twin = fit_twin(list(read.values()), seed=seed)
+        earlier = make_way(out)
+        save_twin(twin, out)
+        monitor.outcome |= {"twin": str(out)} | _score(replay(twin, list(read.values())), list(read), plot)
+        say(f"Wrote {out}." + (f" The twin that was there is now {earlier}." if earlier else ""))
+        say("This is the error on the logs that it was fitted to. `servo-rl replay` tests it on others.")
+
+
+def replay(
+    twin: Annotated[Path, Argument(metavar="TWIN", help="A twin file.")],
+    logs: Logs,
+    model: Model = None,
+    kp: Kp = None,
+    supply_v: SupplyV = None,
+    mass_kg: MassKg = None,
+    length_m: LengthM = None,
+    angle_unit: AngleUnit = None,
+    time_unit: TimeUnit = None,
+    plot: Plot = None,
+    seed: Annotated[int, Option(hidden=True)] = 0,  # every command takes it; a replay draws nothing at random
+    as_json: Json = False,
+) -> None:
+    """Score a twin on logs, each rolled out whole from its first sample and its commands."""
+    with session(as_json) as monitor:
+        from servo_rl.bench.twin import load_twin
+        from servo_rl.calibration.log_facts import Facts
+        from servo_rl.calibration.logs import read_logs
+        from servo_rl.calibration.replay import replay
+
+        loaded = load_twin(twin)
+        facts = Facts(model or loaded.model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit)
+        read = read_logs(logs, facts, skip=twin)
+        monitor.outcome |= _score(replay(loaded, list(read.values())), list(read), plot)
+
+
+def _score(replayed: "Replay", paths: list[Path], plot: Path | None) -> dict[str, Any]:
+    from servo_rl.ui.results import say
+
+    by_log = {str(path): trace.mae_deg for path, trace in zip(paths, replayed.traces, strict=True)}
+    say(*(f"{mae_deg:8.3f}  {path}" for path, mae_deg in by_log.items()))
+    say(f"Mean absolute error: {replayed.mae_deg:.3f} degrees.")
+    if plot:
+        _draw(replayed, plot)
+    return {"mae_deg": replayed.mae_deg, "logs": by_log}
+
+
+def _draw(replayed: "Replay", path: Path) -> None:
+    from servo_rl.ui.charts import twin_fit
+
+    if path.suffix.lower() != ".png":
+        raise SetupError(f"The plot is a PNG, so {path} must end in .png.")
+    picture = io.BytesIO()
+    twin_fit(**replayed.curves()).savefig(picture, format="png")
+    write_atomically(path, picture.getvalue())
+
+
+def _identified_figures(found: "Identified", stored: dict[str, "Stored"]) -> dict[str, Any]:
+    servos = {
+        name: {
+            "twin": str(files.twin),
+            "logs": str(files.logs),
+            "plot": str(files.twin.with_suffix(".png")),
+            "entered": files.entered,
+            "held_out_mae_deg": found.held_out[name].mae_deg,
+        }
+        for name, files in stored.items()
+    }
+    return {
+        "twin": next(iter(servos.values()))["twin"],
+        "held_out_mae_deg": found.held_out_mae_deg,
+        "servo_seconds": found.servo_seconds,
+        "suggested_max_effort": found.suggested_max_effort,
+        "servos": servos,
+    }
+
+
+def _tell_identified(found: "Identified", stored: dict[str, "Stored"]) -> None:
+    from servo_rl.ui.results import say
+
+    for joint in found.bench.joints:
+        files, servo, load = stored[joint.name], joint.actuator, joint.load
+        say(
+            f"{joint.name}: {found.held_out[joint.name].mae_deg:.2f} degrees of error on motion that the fit never saw.",
+            f"  Load {load.gravity_nm:.3f} N m and {load.inertia_kg_m2:.5f} kg m2, friction "
+            f"{servo.coulomb_nm + servo.stribeck_nm:.4f} N m, delay {1000 * max(servo.delay_s, 0):.0f} ms, "
+            f"backlash {math.degrees(servo.backlash_rad):.2f} degrees.",
+            f"  Wrote {files.twin} and {files.twin.with_suffix('.png')}.",
+        )
+        if found.bench.path:
+            say("  Entered it in the bench file." if files.entered else "  The bench file keeps its real servo's twin.")
+        if joint.twin and joint.twin.emulated:
+            say("  The servo was emulated, so this twin is never used for a real one.")
+    say(f"{found.servo_seconds:.0f} s under torque.", *found.advice)

@@ -1,0 +1,133 @@
+"""`identify`: exercise a bench, fit a twin of each servo, and test it on motion that the fit never saw."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from servo_rl.backend import Backend
+from servo_rl.bench import Bench, Joint
+from servo_rl.calibration.fit import fit_twin
+from servo_rl.calibration.recorder import Part, Recorder
+from servo_rl.calibration.replay import Replay, replay
+from servo_rl.env.backends import closing
+from servo_rl.errors import SafetyStop
+from servo_rl.events import Notice, Stage
+from servo_rl.hardware.connection import Connection
+from servo_rl.monitor import Monitor
+from servo_rl.recording import Log
+from servo_rl.servos.models import Control
+
+SURVEY_S = 8.5
+STROKES_S = 2.5
+OWN_MODE_STROKES_S = 4.0  # in the mode that the twin is meant for
+HELD_OUT_S = 3.0
+ARM_SHARE = 0.65  # of those times, for each joint of an arm
+PENDULUM_S = 10.0  # a swing takes time to build
+LEAST_MOTION_RAD = math.radians(2)
+POOR_FIT_DEG = 2.0
+
+
+@dataclass(frozen=True)
+class Identified:
+    bench: Bench  # with the new twins
+    logs: tuple[Log, ...]  # those that the twins were fitted to
+    held_out: dict[str, Replay]  # by joint name
+    servo_seconds: float  # under torque
+    suggested_max_effort: float | None  # if the supply sagged
+    advice: tuple[str, ...]
+
+    @property
+    def held_out_mae_deg(self) -> float:
+        return float(np.mean([each.mae_deg for each in self.held_out.values()]))
+
+    @property
+    def held_out_logs(self) -> list[Log]:
+        return [trace.log for each in self.held_out.values() for trace in each.traces]
+
+
+def identify(
+    bench: Bench,
+    connect: Callable[[Bench, Control], Backend],
+    monitor: Monitor,
+    *,
+    control: Control = "position",
+    emulated: bool,
+    seed: int = 0,
+) -> Identified:
+    """`control` is the mode that the twins are meant for, in which they are tested."""
+    if control == "position" and any(joint.continuous for joint in bench.joints):
+        control = "pwm"  # such a joint has no position control
+    bench.check_control(control)
+    recorder, servo_seconds = Recorder(bench, monitor, emulated), 0.0
+    parts = _parts(bench, control)
+    for part in parts:
+        monitor.emit(Stage(f"identify in {part.control} control"))
+        servo_seconds += _record(recorder, connect(bench, part.control), bench, part, monitor)
+        # Fit after each part, with torque off: the shield drives the next one knowing the load.
+        monitor.emit(Stage("fit the twin"))
+        joints = (_fitted(joint, recorder.fitted, seed, rough=part != parts[-1]) for joint in bench.joints)
+        bench = replace(bench, joints=tuple(joints))
+        monitor.check()
+    held_out = {joint.name: replay(joint.twin, _of(joint, recorder.held_out)) for joint in bench.joints if joint.twin}
+    effort = recorder.supply.suggested_max_effort()
+    advice = _supply_advice(effort) + [
+        f"The twin of {name!r} is {each.mae_deg:.1f} degrees off on motion that it has not seen. Check that the load "
+        "is rigid and fixed, and that no cable or stop touches it."
+        for name, each in held_out.items()
+        if each.mae_deg > POOR_FIT_DEG and control == "position"  # in other modes, small errors add up
+    ]
+    for message in advice:
+        monitor.emit(Notice(message, "warning"))
+    return Identified(bench, tuple(recorder.fitted), held_out, servo_seconds, effort, tuple(advice))
+
+
+def _parts(bench: Bench, control: Control) -> list[Part]:
+    """Position control alone cannot tell a stiffer loop from a quicker motor. PWM control has no loop, so it can."""
+    seconds: dict[Control, float] = {}
+    if any(joint.continuous for joint in bench.joints):
+        seconds["pwm"] = PENDULUM_S
+    else:
+        seconds["position"] = SURVEY_S
+    if all("pwm" in joint.model.controls for joint in bench.joints):
+        seconds.setdefault("pwm", OWN_MODE_STROKES_S if control == "pwm" else STROKES_S)
+    seconds.setdefault(control, STROKES_S)
+    share = ARM_SHARE if len(bench.joints) > 1 else 1.0
+    return [Part(mode, share * each, share * HELD_OUT_S * (mode == control)) for mode, each in seconds.items()]
+
+
+def _record(recorder: Recorder, backend: Backend, bench: Bench, part: Part, monitor: Monitor) -> float:
+    """Returns the seconds under torque."""
+    try:
+        with closing(backend):
+            recorder.record(backend, bench, part)
+    except SafetyStop:
+        for message in _supply_advice(recorder.supply.suggested_max_effort()):
+            monitor.emit(Notice(message, "warning"))
+        raise
+    return backend.torque_s if isinstance(backend, Connection) else 0.0
+
+
+def _of(joint: Joint, logs: list[Log]) -> list[Log]:
+    own = [log for log in logs if log.joint_name == joint.name]
+    if not own:
+        raise SafetyStop("late steps", "The exercise was held up too often to be of use. Close other programs first.")
+    return own
+
+
+def _fitted(joint: Joint, logs: list[Log], seed: int, rough: bool) -> Joint:
+    own = _of(joint, logs)
+    if max(np.ptp(log.angle_rad) for log in own) < LEAST_MOTION_RAD:
+        raise SafetyStop(
+            "no motion",
+            f"{joint.name!r} hardly moved, so there is nothing to fit. Check that it turns freely with the power off, "
+            "and that max_effort and the P gain are high enough for its load.",
+        )
+    return replace(joint, twin=fit_twin(own, expected_load=joint.declared_load, seed=seed, rough=rough))
+
+
+def _supply_advice(effort: float | None) -> list[str]:
+    if effort is None:
+        return []
+    return [f"The supply sags under load. Set max_effort = {effort:g} under [limits], or use a stronger supply."]
