@@ -12,8 +12,8 @@ from servo_rl.errors import SetupError
 
 SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 ENDINGS = {
-    "solved": "it had stopped improving",
-    "converged": "its reward had stopped improving",
+    "solved": "there was no more to do",
+    "converged": "it had stopped improving",
     "steps": "the cap on steps ran out",
     "time": "the time ran out",
 }
@@ -93,9 +93,10 @@ def tune(
 ) -> None:
     """Search for settings in simulation, for `train --settings`. The same command again resumes the search."""
     from servo_rl.ui.results import say
-    from servo_rl.workflows.tune import TuneRequest, tune
 
     with session(as_json, live=True) as monitor:
+        from servo_rl.workflows.tune import TuneRequest, tune  # slow, so Ctrl-C must already be handled
+
         fixed = tuple(assignments or ())
         tune(
             TuneRequest(task, algo, control, bench, objective, trials, seeds, fixed, seed, storage, out),
@@ -104,10 +105,11 @@ def tune(
         )
     if not as_json:
         outcome = monitor.outcome
+        scores = {"The best candidate": outcome["score"], "The shipped recipe": outcome["recipe_score"]}
         say(
-            f"The best of {outcome['trials']} trials scores {outcome['score']:.3g}; "
-            f"the shipped recipe scores {outcome['recipe_score']:.3g}. Lower is better.",
-            f"Use it with: servo-rl train {task} --settings {outcome['settings']}",
+            f"{outcome['trials']} trials. A lower score is better.",
+            *(f"{who} scores {score:.2f}." for who, score in scores.items() if score is not None),
+            f"Use the best with: servo-rl train {task} --settings {outcome['settings']}",
         )
 
 
@@ -131,8 +133,12 @@ def _say_trained(outcome: dict[str, Any]) -> None:
     say(
         f"{'Solved' if outcome['solved'] else 'Not solved'}. "
         f"Stopped after {outcome['steps']:,} steps and {outcome['seconds']:.1f} s: {ending}.",
-        f"Policy: {outcome['policy']}",
     )
+    if "servo_seconds" in outcome:
+        say(f"Torque was on for {outcome['servo_seconds']:.0f} s.")
+    if outcome.get("kept_original"):
+        say("Nothing beat the policy that it started from, so that one was kept.")
+    say(f"Policy: {outcome['policy']}")
 
 
 def _angles_deg(text: str) -> tuple[float, ...]:

@@ -49,7 +49,8 @@ class PPO(stable_baselines3.PPO):
 
     def explore(self, observations: Floats, noise: Floats) -> tuple[Floats, Floats]:
         """Unclipped actions and their log-probabilities, for unit Gaussian `noise` of shape [rigs, joints]."""
-        actions = self._actor(observations.T) + np.exp(self._log_std) * noise.T
+        actions = self._actor(observations.T)
+        actions += np.exp(self._log_std) * noise.T
         return actions.T, self._log_probability(noise.T)
 
     def collect_rollouts(
@@ -99,7 +100,7 @@ class PPO(stable_baselines3.PPO):
         old_log_probability, advantages, returns = batch[-3:]
         self._critic.backward((self._critic(observations) - returns) * (2 * self.vf_coef / size))
         if not self.actor_frozen:
-            if size > 1:
+            if self.normalize_advantage and size > 1:
                 advantages = advantages - advantages.sum() / size
                 advantages /= math.sqrt(advantages @ advantages / (size - 1)) + 1e-8
             self._set_actor_gradient(observations, actions, old_log_probability, advantages)

@@ -32,7 +32,8 @@ class RigReplayBuffer(ReplayBuffer):
         self._recent.append((observations, actions, outcome))
         if len(self._recent) != self._recent.maxlen:
             return
-        reached, terminated, rewards, discounts = outcome.reached, outcome.terminated, outcome.reward, self._gamma
+        reached, terminated, rewards = outcome.reached, outcome.terminated, outcome.reward
+        discounts = np.full(self.n_envs, self._gamma)
         for _, _, earlier in list(self._recent)[-2::-1]:
             done = earlier.terminated | earlier.truncated
             reached = np.where(done[:, None], earlier.reached, reached)

@@ -50,7 +50,7 @@ class SAC(stable_baselines3.SAC):
         self._critic_adam: FlatAdam = self.critic.optimizer  # type: ignore[assignment]
         self._target_weights = FlatWeights(self.critic_target.parameters())
         self._actor = Mlp(self._actor_adam, [*self.actor.latent_pi, self.actor.mu])
-        self._log_std_head, self._log_std_gradient = self._actor_adam.block(self.actor.log_std.weight)  # type: ignore[arg-type]
+        self._log_std_head, self._log_std_gradient = self._actor_adam.block(self.actor.log_std.weight)  # type: ignore[attr-defined]
         self._critics = [Mlp(self._critic_adam, each.children()) for each in self.critic.q_networks]
         self._targets = [Mlp(self._target_weights, each.children()) for each in self.critic_target.q_networks]
         self.rng = np.random.default_rng(self.seed)
@@ -95,7 +95,8 @@ class SAC(stable_baselines3.SAC):
             replay_buffer.add_outcome(observations, actions, outcome)
             self._last_obs = outcome.observation
             self.num_timesteps += env.num_envs
-            steps, episodes = steps + env.num_envs, episodes + np.count_nonzero(outcome.terminated | outcome.truncated)
+            steps += env.num_envs
+            episodes += int(np.count_nonzero(outcome.terminated | outcome.truncated))
             if not callback.on_step():
                 return RolloutReturn(steps, episodes, continue_training=False)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)

@@ -1,16 +1,30 @@
 """Which policy of a run is the best, whether it is solved, and whether the run has stopped improving."""
 
 import itertools
-from collections.abc import Callable
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
+from servo_rl.backend import Array
+from servo_rl.bench import Bench
+from servo_rl.env.backends import Connector
 from servo_rl.env.comparison import Trial
-from servo_rl.env.evaluation import Actor, Result
+from servo_rl.env.evaluation import Result
+from servo_rl.policy import Network, Policy
 from servo_rl.tasks import TASKS, Task
 
-SURE_SUCCESS_RATE = 0.99  # above this, the return decides between policies
-CONFIRMING_EPISODES = {"fast": 600, "bullet": 128}
 WATCHED_EPISODES = {"fast": 200, "bullet": 64}
+CONFIRMING_EPISODES = {"fast": 500, "bullet": 128}
+SEEDS_PER_RUN = 2**20
+SURE_SUCCESS_RATE = 0.99  # above this, the return decides between policies
+WORTHWHILE_MERIT = 0.01
+
+
+@dataclass(frozen=True)
+class Candidate:
+    policy: Policy
+    result: Result  # on the watched episodes
+    merit: float  # reward per step above an untrained policy's, in standard deviations of that one's reward
+    solved: bool = False  # confirmed on fresh episodes
 
 
 def judged_by_return(task: Task) -> bool:
@@ -19,39 +33,48 @@ def judged_by_return(task: Task) -> bool:
     return own.reward is not parent.reward and own.succeeded is parent.succeeded
 
 
-class Selection:
-    """Compares policies on the fixed episodes of `trial`, and confirms "solved" on episodes that none has seen."""
+def watched_trial(task: Task, bench: Bench, connect: Connector, seed: int, goal_rad: Array | None = None) -> Trial:
+    """The episodes by which a run's policies are compared. Their seed lies beyond any that `eval` takes."""
+    episodes, trial_seed = WATCHED_EPISODES[connect.name], (seed + 2**32) * SEEDS_PER_RUN
+    return Trial(task, bench, connect, episodes, trial_seed, randomise=True, goal_rad=goal_rad)
 
-    def __init__(self, trial: Trial, worthwhile_return: float) -> None:
-        """A gain in return below `worthwhile_return` does not count as improving."""
-        self._trial, self._worthwhile_return = trial, worthwhile_return
+
+def confirming_trial(watched: Trial, attempt: int) -> Trial:
+    """Episodes that no policy of the run has met. `attempt` counts from 1."""
+    return replace(
+        watched, episodes=CONFIRMING_EPISODES[watched.connect.name], seed=watched.seed + attempt, _stock=None
+    )
+
+
+class Selection:
+    def __init__(self, trial: Trial, untrained_reward: float, reward_spread: float) -> None:
+        self.trial, self._untrained_reward, self._reward_spread = trial, untrained_reward, reward_spread
         self._by_return = judged_by_return(trial.task)
-        self._fresh_seeds = itertools.count(trial.seed + 1)
-        self._best_rank = self._last_gain = (-1.0, 0.0)
-        self.best: Result | None = None
+        self._attempts = itertools.count(1)
+        self._best_rank = self._last_gain = (-math.inf, -math.inf)
+        self.best: Candidate
         self.solved = False
         self.evaluations_without_gain = 0
 
-    def consider(self, actor: Actor, keep: Callable[[], None]) -> Result:
-        """Evaluate `actor`, and call `keep` if it is the best so far."""
-        result = self._trial.judge(actor)
-        success = 0.0 if self._by_return else min(result.success_rate, SURE_SUCCESS_RATE)
-        rank = (success, float(result.rollouts.returns.mean()))
-        if rank > self._best_rank:
-            solved = result.solved and self._confirm(actor)
+    def consider(self, network: Network) -> Result:
+        """Evaluate `network`, and keep it if it is the best so far."""
+        task, result = self.trial.task, self.trial.judge(network)
+        reward = float(result.rollouts.returns.mean()) / task.judged_steps[-1]
+        merit = (reward - self._untrained_reward) / self._reward_spread
+        rank = (0.0 if self._by_return else min(result.success_rate, SURE_SUCCESS_RATE), merit)
+        first_to_solve = result.solved and not self.solved and not self._by_return
+        if rank > self._best_rank or first_to_solve:
+            solved = result.solved and confirming_trial(self.trial, next(self._attempts)).judge(network).solved
             if solved or not self.solved or self._by_return:
-                keep()
-                self._best_rank, self.best, self.solved = rank, result, solved
+                self.best = Candidate(Policy.trained_on(task, network), result, merit, solved)
+                self._best_rank, self.solved = rank, solved
         self.evaluations_without_gain += 1
-        if self._best_rank > (self._last_gain[0], self._last_gain[1] + self._worthwhile_return):
+        if self._best_rank > (self._last_gain[0], self._last_gain[1] + WORTHWHILE_MERIT) or first_to_solve:
             self._last_gain, self.evaluations_without_gain = self._best_rank, 0
         return result
 
     def finished(self, patience: int) -> bool:
-        if self.solved:
-            return self.evaluations_without_gain >= patience
-        return self._by_return and self.evaluations_without_gain >= 3 * patience
-
-    def _confirm(self, actor: Actor) -> bool:
-        episodes = CONFIRMING_EPISODES[self._trial.connect.name]
-        return replace(self._trial, episodes=episodes, seed=next(self._fresh_seeds), _stock=None).judge(actor).solved
+        """Whether `patience` evaluations have brought nothing. Where only the return counts, it waits longer."""
+        if self._by_return:
+            return self.evaluations_without_gain >= 2 * patience
+        return self.solved and self.evaluations_without_gain >= patience

@@ -1,5 +1,6 @@
 """The settings of each learner: default, valid range and help in one place. Names are SB3's where it has one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Literal, TypeVar
@@ -63,8 +64,17 @@ SETTINGS: dict[str, type[Settings]] = {"ppo": PPOSettings, "sac": SACSettings}
 
 
 def help_by_name(settings: CommonSettings) -> dict[str, str]:
-    properties = TypeAdapter(type(settings)).json_schema()["properties"]
-    return {name: schema["description"] for name, schema in properties.items()}
+    return {name: schema["description"] for name, schema in _schemas(settings).items()}
+
+
+def limits_of(settings: CommonSettings, name: str) -> tuple[float, float]:
+    """A setting's inclusive limits."""
+    schema = _schemas(settings)[name]
+    return schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
+
+
+def _schemas(settings: CommonSettings) -> dict[str, dict[str, Any]]:
+    return dict(TypeAdapter(type(settings)).json_schema()["properties"])
 
 
 def changed(settings: AnySettings, changes: dict[str, Any], source: str = "--set") -> AnySettings:

@@ -12,7 +12,7 @@ from servo_rl.tasks.base import Task
 TOLERANCE_RAD = math.radians(1.5)
 NEAR_RAD = math.radians(3)  # the scale at which a policy sees small errors
 MEMORY_S = 1.0
-CHATTER_COST = 0.5
+CHATTER_COST = 0.7
 
 
 class Settle(Task):
@@ -46,8 +46,9 @@ class Settle(Task):
         }
 
     def chatter(self) -> Array:
-        """[rigs]: how much the action jumped. Chatter wears the gears."""
-        return np.asarray(np.square(self.action - self.previous_action).sum(axis=1))
+        """[rigs]: how much the action jumped. Chatter wears the gears, and a square alone would let a tremor pass."""
+        jump = np.abs(self.action - self.previous_action)
+        return np.asarray((jump + jump * jump).sum(axis=1))
 
     def reward(self) -> Array:
         # The logarithm pays as much for the last degree as for the first thirty.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from servo_rl.backend import DRIVER_BACKENDS
 from servo_rl.bench.builtin import choose_bench
+from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.env.backends import Connector
 from servo_rl.env.comparison import Trial
 from servo_rl.errors import SetupError
@@ -87,7 +88,8 @@ def _record(request: TrainRequest, plan: Plan) -> dict[str, Any]:
         "own_task": plan.own_task,
         "backend": plan.backend,
         "control": plan.task.control,
-        "bench": str(request.bench.resolve()) if request.bench else None,
+        "bench": to_snapshot(plan.bench),
+        "bench_file": str(request.bench.resolve()) if request.bench else None,
         "goal_deg": request.goal_deg,
         "algo": plan.settings.algo,
         "settings": asdict(plan.settings),
@@ -98,7 +100,7 @@ def _record(request: TrainRequest, plan: Plan) -> dict[str, Any]:
 def _resumed(request: TrainRequest, folder: RunFolder) -> TrainRequest:
     """The request with the run's own choices filled in."""
     record, path = folder.record, folder.path
-    kept = ("task", "backend", "control", "algo", "goal_deg", "bench", "seed", "settings", "own_task")
+    kept = ("task", "backend", "control", "algo", "goal_deg", "bench_file", "seed", "settings", "own_task")
     if record.get("command") != "train" or not record.keys() >= set(kept):
         raise SetupError(f"{path} was not made by train. Start a new run from its policy with --from {path}.")
     if request.start or request.out:
@@ -115,7 +117,7 @@ def _resumed(request: TrainRequest, folder: RunFolder) -> TrainRequest:
                 f"{path} was trained with {key} {value}, not {getattr(request, key)}. "
                 f"Leave that out, or start a new run with --from {path}."
             )
-    bench = request.bench or (Path(record["bench"]) if record["bench"] else None)
+    bench = request.bench or (Path(record["bench_file"]) if record["bench_file"] else None)
     return replace(request, **earlier, bench=bench, start=folder.policy_path if folder.policy_path.exists() else None)
 
 

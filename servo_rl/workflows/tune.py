@@ -1,0 +1,214 @@
+"""`tune`: search for settings with Optuna. Every trial is in a database, so a search resumes and can be shared.
+
+Run as a module, this is one more worker of a search. It reads its request from stdin, and ends when that closes.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import SQLAlchemyError
+
+from servo_rl.bench.builtin import choose_bench
+from servo_rl.bench.snapshot import to_snapshot
+from servo_rl.errors import SetupError
+from servo_rl.events import Notice, Progress, Stage, Started, Trial
+from servo_rl.files import read_text, write_atomically
+from servo_rl.learning.recipes import recipe, settings_text
+from servo_rl.learning.search import Objective, Search
+from servo_rl.learning.settings import Algo, changed, parse_assignments
+from servo_rl.learning.storage import open_study, reason_of
+from servo_rl.monitor import Monitor, Quit
+from servo_rl.servos.models import Control
+from servo_rl.tasks import find_task
+
+FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
+RANDOM_TRIALS = 8  # before the sampler starts to follow the scores
+WORKER_EXIT_S = 5
+
+
+@dataclass(frozen=True)
+class TuneRequest:
+    task: str
+    algo: Algo | None = None
+    control: Control | None = None
+    bench: Path | None = None
+    objective: Objective = "time"
+    trials: int = 30
+    seeds: int = 3
+    assignments: tuple[str, ...] = ()
+    seed: int = 0
+    storage: str | None = None
+    out: Path | None = None
+
+
+def tune(request: TuneRequest, workers: int, monitor: Monitor) -> None:
+    """The settings file is rewritten whenever a trial beats the best, so a stop loses only the trials under way."""
+    search = _search(request)
+    name = _study_name(request, search)
+    out = request.out or _free_path(f"{search.task.name}-{search.recipe.algo}", name)
+    if out.exists() and not _written_by(out, name):
+        raise SetupError(
+            f"{out} already exists and is not from this search, so it was left alone. Choose another --out."
+        )
+    if not out.exists():
+        write_atomically(out, f"{_heading(name)}: no trial has finished yet.\n{settings_text(search.recipe)}")
+    url = request.storage or f"sqlite:///{out.resolve().with_name(out.name + '.study.db')}"
+    study = open_study(url, name)
+    monitor.outcome |= {"settings": str(out), "study": name}
+    report = _Reporter(study, search, request.trials, out, monitor)
+    with monitor.narrating(Started("tune", request.task, "fast")), _database_errors():
+        monitor.emit(Stage(f"tune {search.recipe.algo.upper()}"))
+        tried = study.get_trials(deepcopy=False, states=(TrialState.WAITING, *FINISHED))
+        if not any("recipe" in each.user_attrs for each in tried):
+            study.enqueue_trial(search.recipe_parameters(), {"recipe": True})
+        report()
+        with _other_workers(workers - 1, asdict(request) | {"storage": url}, monitor):
+            _work(study, search, request, monitor, report)
+        report()
+
+
+def _search(request: TuneRequest) -> Search:
+    task_class = find_task(request.task)
+    task = task_class(choose_bench(request.bench, task_class.builtin_bench, "fast"), request.control)
+    fixed = parse_assignments(request.assignments)
+    settings = changed(recipe(task, request.algo), fixed)
+    return Search(task, settings, frozenset(fixed), request.objective, request.seeds)
+
+
+def _study_name(request: TuneRequest, search: Search) -> str:
+    """Equal on every machine for the same search, and different wherever scores could not be compared."""
+    task, file = search.task, request.task.rpartition(":")[0]
+    code = read_text(Path(file), "task file").splitlines() if file else None
+    facts = [to_snapshot(task.bench), task.control, asdict(search.recipe), sorted(search.fixed), search.seeds, code]
+    # Rounded, because machines differ in the last digit.
+    rounded = json.loads(json.dumps(facts), parse_float=lambda text: f"{float(text):.6g}")
+    digest = zlib.crc32(json.dumps(rounded).encode())
+    return f"{type(task).__name__.lower()}-{search.recipe.algo}-{search.objective}-{digest:08x}"
+
+
+def _heading(study_name: str) -> str:
+    return f"# From `servo-rl tune`, study {study_name}"
+
+
+def _written_by(path: Path, study_name: str) -> bool:
+    try:
+        return read_text(path, "settings file").startswith(_heading(study_name))
+    except SetupError:
+        return False
+
+
+def _free_path(label: str, study_name: str) -> Path:
+    path = Path("runs", f"{label}.toml")
+    return path if not path.exists() or _written_by(path, study_name) else Path("runs", f"{study_name}.toml")
+
+
+def _work(
+    study: optuna.Study, search: Search, request: TuneRequest, monitor: Monitor, after: Callable[[], None]
+) -> None:
+    # The runs obey the operator, but their own events would bury the trials'.
+    quiet = Monitor()
+    quiet.stopping, quiet.quitting, quiet.paused = monitor.stopping, monitor.quitting, monitor.paused
+    while _unfinished(study, request.trials):
+        trial = study.ask()
+        # Seeded anew for each trial, so that workers and resumed runs do not repeat each other's draws.
+        seed = zlib.crc32(f"{request.seed} {trial.number}".encode())
+        study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        try:
+            study.tell(trial, search.score(trial, quiet))
+        except optuna.TrialPruned:
+            study.tell(trial, state=TrialState.PRUNED)
+        except BaseException:
+            study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
+            raise
+        after()
+
+
+def _unfinished(study: optuna.Study, trials: int) -> bool:
+    return len(study.get_trials(deepcopy=False, states=FINISHED)) < trials
+
+
+class _Reporter:
+    """Tells of every worker's finished trials, and saves the best settings."""
+
+    def __init__(self, study: optuna.Study, search: Search, trials: int, out: Path, monitor: Monitor) -> None:
+        self._study, self._search, self._trials, self._out, self._monitor = study, search, trials, out, monitor
+        self._told: set[int] = set()
+        self._best: FrozenTrial | None = None
+        monitor.outcome |= {"trials": 0, "score": None, "recipe_score": None}
+
+    def __call__(self) -> None:
+        earlier_best, outcome = self._best, self._monitor.outcome
+        for trial in self._study.get_trials(deepcopy=False, states=FINISHED):
+            if trial.number in self._told:
+                continue
+            self._told.add(trial.number)
+            score = trial.value if trial.state == TrialState.COMPLETE else None
+            if score is not None and (self._best is None or score < outcome["score"]):
+                self._best, outcome["score"] = trial, score
+            if "recipe" in trial.user_attrs:
+                outcome["recipe_score"] = score
+            self._monitor.emit(Trial(trial.number, trial.state.name.lower(), score, outcome["score"]))
+        outcome["trials"] = len(self._told)
+        self._monitor.emit(Progress(min(1.0, len(self._told) / self._trials)))
+        if self._best and self._best is not earlier_best:
+            outcome["solved"] = self._best.user_attrs["solved"]
+            heading = f"{_heading(self._study.study_name)}: trial {self._best.number}, score {self._best.value:.2f}."
+            write_atomically(self._out, f"{heading}\n{settings_text(self._search.settings_for(self._best.params))}")
+
+
+@contextmanager
+def _database_errors() -> Iterator[None]:
+    try:
+        yield
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+        raise SetupError(f"The study's database failed: {reason_of(error)}. The same command resumes it.") from None
+
+
+@contextmanager
+def _other_workers(count: int, request: dict[str, object], monitor: Monitor) -> Iterator[None]:
+    """The request goes by stdin, since a URL on the command line would show its password to other users."""
+    command, hidden = [sys.executable, "-m", __name__], subprocess.DEVNULL
+    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=hidden, stderr=hidden) for _ in range(count)]
+    pipes = [process.stdin for process in processes if process.stdin]
+    try:
+        for pipe in pipes:
+            pipe.write(json.dumps(request, default=str).encode() + b"\n")
+            pipe.flush()
+        yield
+        if failed := sum(bool(process.poll()) for process in processes):
+            monitor.emit(Notice(f"{failed} of the workers failed, and the others did their share.", "warning"))
+    finally:
+        for pipe in pipes:
+            with suppress(OSError):
+                pipe.close()
+        for process in processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(WORKER_EXIT_S)
+            process.kill()
+
+
+def _serve() -> None:
+    request, monitor = TuneRequest(**json.loads(sys.stdin.readline())), Monitor()
+
+    def quit_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        monitor.quitting.set()
+
+    threading.Thread(target=quit_with_parent, daemon=True).start()
+    search = _search(request)
+    with suppress(Quit):
+        _work(open_study(str(request.storage), _study_name(request, search)), search, request, monitor, lambda: None)
+
+
+if __name__ == "__main__":
+    _serve()
