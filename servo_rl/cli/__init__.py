@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from servo_rl.cli import learn, twins, use, view
+from servo_rl.cli import learn, transfer, twins, use, view
 
 app = typer.Typer(
     help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
@@ -15,11 +15,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(transfer.demo)
+app.command()(transfer.transfer)
 app.command()(learn.train)
 app.command()(learn.tune)
 app.command()(learn.recipe)
 app.command("eval")(use.evaluate)
 app.command()(use.run)
+app.command()(use.wear)
 app.command()(twins.identify)
 app.command()(twins.fit)
 app.command()(twins.replay)

@@ -1,4 +1,4 @@
-"""Commands that use a policy: `eval` and `run`."""
+"""Commands that use a policy, `eval` and `run`, and `wear`, which shows what that has cost."""
 
 import sys
 from pathlib import Path
@@ -73,3 +73,15 @@ def run(
         run(set_up(policy, backend, bench, port, task), monitor, goal or [], seconds, seed, out, sys.stdout.isatty())
     if not as_json:
         say(f"Ran {monitor.outcome['steps']} steps in {monitor.outcome.get('seconds', 0):.1f} s.")
+
+
+def wear(bench: Annotated[Path, Option(help="Bench file.")], as_json: Json = False) -> None:
+    """Show each servo's wear so far, and what is left of today's budget."""
+    from servo_rl.bench.file import load_bench
+    from servo_rl.safety.wear_record import wear_summary
+    from servo_rl.ui.results import say, wear_table
+
+    with session(as_json) as monitor:
+        monitor.outcome["servos"] = wear_summary(load_bench(bench, twins=False))
+    if not as_json:
+        say(*(wear_table(name, figures) for name, figures in monitor.outcome["servos"].items()))

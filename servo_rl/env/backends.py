@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, cast, get_args
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from servo_rl.backend import DRIVER_BACKENDS, Backend, BackendName
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError, suggest
 from servo_rl.monitor import Monitor, Quit
+from servo_rl.safety.wear import Wear
 from servo_rl.servos.models import Control
 
 if TYPE_CHECKING:
+    from servo_rl.hardware.connection import Connection
     from servo_rl.hardware.emulator import EmulatedBus
 
 
@@ -77,11 +79,23 @@ class Connector:
     name: BackendName
     monitor: Monitor = field(default_factory=Monitor)
     mock_bus: "EmulatedBus | None" = None  # made on first use and then kept, so that the mock stays the same servo
-    opened: list[Backend] = field(default_factory=list)
+    _connections: list["Connection"] = field(default_factory=list)
 
     @property
     def drives_servo(self) -> bool:
         return self.name in DRIVER_BACKENDS
+
+    @property
+    def wear(self) -> dict[str, Wear]:
+        """By servo name, over every opening so far."""
+        total: dict[str, Wear] = {}
+        for connection in self._connections:
+            total |= {name: total.get(name, Wear()) + spent for name, spent in connection.wear.items()}
+        return total
+
+    @property
+    def firmware(self) -> dict[str, int]:
+        return {name: version for connection in self._connections for name, version in connection.firmware.items()}
 
     def __call__(
         self, bench: Bench, control: Control, rigs: int = 1, randomise: np.random.Generator | None = None
@@ -94,5 +108,5 @@ class Connector:
             self.name, bench, control, self.monitor, rigs=rigs, randomise=randomise, mock_bus=self.mock_bus
         )
         if self.drives_servo:
-            self.opened.append(backend)
+            self._connections.append(cast("Connection", backend))
         return backend

@@ -68,7 +68,8 @@ class Trial:
 
             def keep_logs(readings: list[Reading]) -> None:
                 if self.keep_log and connect.drives_servo:
-                    for log in logs_from(readings, self.bench, task.control, backend.profile_speed_rad_s):
+                    profile_rad_s, emulated = backend.profile_speed_rad_s, connect.name == "mock"
+                    for log in logs_from(readings, self.bench, task.control, profile_rad_s, emulated=emulated):
                         self.keep_log(log)
 
             if one_by_one and task.judged_against_stock:

@@ -1,14 +1,13 @@
 """The one loop in which a task meets a backend."""
 
 import math
-import time
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from servo_rl.backend import Array, Backend, Mask, Reading
+from servo_rl.env.motion import MotionReporter
 from servo_rl.errors import SetupError
-from servo_rl.events import Motion
 from servo_rl.monitor import Monitor
 from servo_rl.tasks.base import Observation, Task
 
@@ -16,7 +15,6 @@ STILL_FOR_S = 0.16  # longer than any delay, so a move that has not begun is not
 STILL_COUNTS = 1.5
 SLOWEST_SETTLING_S = 2.0
 HANGING_STILL_FOR_S, SLOWEST_HANGING_S = 0.6, 20.0
-MOTION_EVENT_GAP_S = 0.02
 
 
 class Episodes:
@@ -37,7 +35,7 @@ class Episodes:
         self.paused_since_reset = False  # the episode has a gap in time, so its transitions must not be learned from
         self.reading: Reading
         self.observation: Observation
-        self._next_motion_event_s = 0.0
+        self._motion = MotionReporter(task.bench, self.monitor)
 
     def reset(self, which: Mask | None = None, *, repose: bool = True, goal_rad: Array | None = None) -> Observation:
         """Start episodes on the rigs in `which`, or on all. A real servo is never re-posed."""
@@ -91,10 +89,8 @@ class Episodes:
             reading = self._tick(request)
             setpoint = reading.command.setpoint if reading.command else request
             moved = np.maximum(np.abs(reading.angle_rad - anchor_rad), np.abs(setpoint - goal_anchor)) > tolerance_rad
-            anchor_rad, goal_anchor = (
-                np.where(moved, reading.angle_rad, anchor_rad),
-                np.where(moved, setpoint, goal_anchor),
-            )
+            anchor_rad = np.where(moved, reading.angle_rad, anchor_rad)
+            goal_anchor = np.where(moved, setpoint, goal_anchor)
             still_s = np.where(moved.any(axis=1), 0.0, still_s + bench.period_s)
             if still_s.min() >= still_for_s - 1e-9:
                 return
@@ -107,17 +103,5 @@ class Episodes:
         self.reading = self.backend.step(request)
         if self.recording is not None:
             self.recording.append(self.reading)
-        if self.monitor.watched and time.monotonic() >= self._next_motion_event_s:
-            self._next_motion_event_s = time.monotonic() + MOTION_EVENT_GAP_S
-            self.monitor.emit(motion_event(self.task, self.reading))
+        self._motion.report(self.reading.angle_rad, self.task.goal_rad)
         return self.reading
-
-
-def motion_event(task: Task, reading: Reading) -> Motion:
-    joints = task.bench.joints
-    return Motion(
-        names=[joint.name for joint in joints],
-        angle_deg=np.degrees(reading.angle_rad[0]).round(2).tolist(),
-        goal_deg=np.degrees(task.goal_rad[0]).round(2).tolist(),
-        range_deg=[None if j.continuous else [math.degrees(j.low_rad), math.degrees(j.high_rad)] for j in joints],
-    )

@@ -43,7 +43,7 @@ def _joint_response(joint: Joint) -> tuple[float, ...]:
         joint.high_rad,
         stall_nm / damping_nm_s,
         (servo.armature_kg_m2 + load.inertia_kg_m2) / damping_nm_s,
-        load.gravity_nm / stall_nm,
+        load.gravity_nm / stall_nm / max(1 - servo.saturation_per_a * load.gravity_nm / servo.kt_nm_a, 0.5),
         load.offset_rad,
         (servo.coulomb_nm + servo.stribeck_nm + servo.motor_friction * load.gravity_nm / 2) / stall_nm,
         joint.loop_gains[0] * servo.gain_ratio,

@@ -7,12 +7,26 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from servo_rl.ui.words import printable
+
 PLACES = {
     "fast": "simulator",
     "bullet": "PyBullet",
-    "twin": "twin, same targets",
+    "twin": "twin",
     "mock": "emulated servo",
     "servo": "servo",
+}
+WEAR_LABELS = {
+    "travel_deg": "Travel, degrees",
+    "reversals": "Reversals",
+    "torque_s": "Under torque, s",
+    "stalled_s": "Stalled, s",
+    "heat_j": "Heat load, J",
+    "peak_temp_c": "Peak temperature, C",
+}
+TRANSFER_FAILURES = {
+    "failed in simulation": "it failed on the twin. Try a lighter load, or a higher P gain or max_effort.",
+    "rounds": "refitting did not close the gap. Go on with `servo-rl train --backend servo --from` this policy.",
 }
 
 
@@ -21,7 +35,7 @@ def say(*parts: object) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     for part in parts:
         if isinstance(part, str):
-            console.print(_printable(part), soft_wrap=True)
+            console.print(printable(part), soft_wrap=True)
         else:
             console.print(part)
 
@@ -29,7 +43,7 @@ def say(*parts: object) -> None:
 def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -> Table:
     """`evaluations` holds a `Comparison.summary` for each place. Intervals are at 95%."""
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.caption = "95% intervals. Travel, reversals and steps limited by the shield are per episode."
+    table.caption = "95% intervals. Travel (deg), reversals and shielded steps per episode."
     table.caption_justify = "left"
     table.add_column("On", ratio=1)
     table.add_column("", no_wrap=True)
@@ -66,5 +80,26 @@ def verdict(summary: Mapping[str, Any]) -> str:
     )
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
+def transfer_summary(task: str, outcome: Mapping[str, Any]) -> list[object]:
+    evaluations = outcome["evaluations"]
+    parts: list[object] = [comparison_table(printable(task), evaluations)]
+    parts += [verdict(evaluations[place]) for place in ("mock", "servo") if place in evaluations]
+    parts += [
+        f"Wear on {name}: {wear['torque_s']:.0f} s under torque, {wear['travel_deg']:,.0f} degrees of travel, "
+        f"{wear['reversals']:,} reversals."
+        for name, wear in outcome["wear"].items()
+    ]
+    parts += [f"Skipped {what}: it is not installed." for what in outcome["skipped"]]
+    ending = "Solved." if outcome["solved"] else f"Not solved: {TRANSFER_FAILURES[outcome['stopped']]}"
+    return [*parts, f"{ending} Policy: {outcome['policy']}"]
+
+
+def wear_table(name: str, figures: Mapping[str, Any]) -> Table:
+    table = Table(title=printable(name), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("")
+    for heading in ("In all", "Today", "Daily budget", "Left today"):
+        table.add_column(heading, justify="right")
+    for key, label in WEAR_LABELS.items():
+        columns = (figures, figures["today"], figures["budget"], figures["left"])
+        table.add_row(label, *(f"{column[key]:,.0f}" if key in column else "" for column in columns))
+    return table

@@ -34,11 +34,9 @@ class RunFolder:
 
     @classmethod
     def create(cls, out: Path | None, label: str, **record: Any) -> "RunFolder":
-        """At `out`, or at the first free one of runs/LABEL, runs/LABEL-2 and so on. Check all other input first."""
-        if out is None:
-            names = itertools.chain([label], (f"{label}-{number}" for number in itertools.count(2)))
-            out = next(path for name in names if not (path := Path("runs", name)).exists())
-        elif out.exists() and (out.is_file() or any(out.iterdir())):
+        """At `out`, or else under runs/. Check all other input first."""
+        out = out or unused_folder(label)
+        if out.exists() and (out.is_file() or any(out.iterdir())):
             raise SetupError(f"{out} already exists, and was left alone. Choose another --out.")
         folder = cls(out, {"versions": _versions()})
         folder.update(**record)
@@ -78,6 +76,12 @@ class RunFolder:
                 self.update(result=monitor.outcome)
             raise
         self.update(result=monitor.outcome)
+
+
+def unused_folder(label: str) -> Path:
+    """The first free one of runs/LABEL, runs/LABEL-2 and so on."""
+    names = itertools.chain([label], (f"{label}-{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := Path("runs", name)).exists())
 
 
 def _versions() -> dict[str, str]:

@@ -1,0 +1,56 @@
+"""The whole path in one command: `transfer`, and `demo`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from servo_rl.cli.options import Algo, BenchFile, ControlMode, DriverBackend, Json, OutFolder, Port, Seed, TaskName
+from servo_rl.cli.session import session
+
+
+def demo(out: OutFolder = None, seed: Seed = 0, as_json: Json = False) -> None:
+    """The whole path on an emulated servo. Needs no hardware."""
+    with session(as_json, live=True) as monitor:
+        from servo_rl.ui.report import write_report
+        from servo_rl.ui.results import say, transfer_summary
+        from servo_rl.workflows.demo import demo
+
+        folders = demo(monitor, out, seed)
+        monitor.outcome["report"] = str(write_report([each.path for each in folders], folders[0].path / "report.html"))
+    if not as_json:
+        for task, outcome in monitor.outcome["tasks"].items():
+            say(*transfer_summary(task, outcome), "")
+        say(
+            "The servo was emulated: no hardware moved. Its motor and load differed from what the learner was told.",
+            f"Report: {monitor.outcome['report']}",
+        )
+
+
+def transfer(
+    task: TaskName,
+    bench: BenchFile = None,
+    backend: DriverBackend = "servo",
+    control: ControlMode = None,
+    algo: Algo = None,
+    episodes: Annotated[int | None, Option(min=1, max=1000, help="On the servo, for each controller.")] = None,
+    out: OutFolder = None,
+    port: Port = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Identify the servo, train on its twin, check in PyBullet, and evaluate on the servo."""
+    with session(as_json, live=True) as monitor:
+        from servo_rl.bench.builtin import choose_bench
+        from servo_rl.env.backends import Connector
+        from servo_rl.tasks import find_task
+        from servo_rl.ui.report import write_report
+        from servo_rl.ui.results import say, transfer_summary
+        from servo_rl.workflows.transfer import Transfer, TransferRequest
+
+        chosen = choose_bench(bench, find_task(task).builtin_bench, backend, port)
+        job = Transfer(TransferRequest(task, chosen, control, algo, episodes, seed, out), Connector(backend, monitor))
+        job.run()
+        monitor.outcome["report"] = str(write_report([job.folder.path]))
+    if not as_json:
+        emulated = ["The servo was emulated: no hardware moved."] if backend == "mock" else []
+        say(*transfer_summary(task, monitor.outcome), *emulated, f"Report: {monitor.outcome['report']}")

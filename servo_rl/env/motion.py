@@ -1,0 +1,39 @@
+"""Motion events for the dashboard, at a cost that does not grow with the speed of the backend."""
+
+import math
+import time
+
+import numpy as np
+
+from servo_rl.backend import Array
+from servo_rl.bench import Bench
+from servo_rl.events import Motion
+from servo_rl.monitor import Monitor
+
+EVENTS_PER_S = 25  # of the rig's time
+BURST_EVENTS = 100  # for each second of wall time
+
+
+class MotionReporter:
+    """Reports the first rig's steps in unbroken bursts. Samples of a fast simulator would plot as noise."""
+
+    def __init__(self, bench: Bench, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._ticks_per_event = max(round(bench.rate_hz / EVENTS_PER_S), 1)
+        self._ticks, self._events_left, self._next_burst_s = 0, 0, 0.0
+        joints = bench.joints
+        self._names = [joint.name for joint in joints]
+        self._ranges_deg = [
+            None if j.continuous else [math.degrees(j.low_rad), math.degrees(j.high_rad)] for j in joints
+        ]
+
+    def report(self, angle_rad: Array, goal_rad: Array) -> None:
+        if not self._monitor.watched:
+            return
+        self._ticks += 1
+        if time.monotonic() >= self._next_burst_s:
+            self._next_burst_s, self._events_left = time.monotonic() + 1.0, BURST_EVENTS
+        if self._events_left and self._ticks % self._ticks_per_event == 0:
+            self._events_left -= 1
+            angle_deg, goal_deg = np.degrees([angle_rad[0], goal_rad[0]]).round(2).tolist()
+            self._monitor.emit(Motion(self._names, angle_deg, goal_deg, self._ranges_deg))

@@ -1,0 +1,42 @@
+"""`demo`: `transfer` on an emulated servo that is not the one its bench describes."""
+
+from pathlib import Path
+
+from servo_rl.bench.builtin import builtin_bench
+from servo_rl.env.backends import Connector
+from servo_rl.hardware.emulator import EmulatedBus
+from servo_rl.monitor import Monitor
+from servo_rl.servos.parameters import Actuator, Load
+from servo_rl.workflows.run_folder import RunFolder, unused_folder
+from servo_rl.workflows.transfer import Transfer, TransferRequest
+
+
+def demo(monitor: Monitor, out: Path | None = None, seed: int = 0) -> list[RunFolder]:
+    """`track` goes in the folder itself and `reach` in a folder within it. One twin serves both."""
+    bench, out = builtin_bench(), out or unused_folder("demo")
+    (joint,) = bench.joints
+    bus = EmulatedBus.from_bench(bench, [_true_actuator(joint.actuator)], [_true_load(joint.load)], seed=seed)
+    folders, results = [], {}
+    for task, path in (("track", out), ("reach", out / "reach")):
+        transfer = Transfer(TransferRequest(task, bench, seed=seed, out=path), Connector("mock", monitor, bus))
+        monitor.outcome = {}
+        transfer.run()
+        bench, results[task] = transfer.bench, monitor.outcome
+        folders.append(transfer.folder)
+    solved = all(result["solved"] for result in results.values())
+    monitor.outcome = {"run": str(out), "solved": solved, "emulated": True, "tasks": results}
+    return folders
+
+
+def _true_actuator(default: Actuator) -> Actuator:
+    return default._replace(
+        kt_nm_a=1.1 * default.kt_nm_a,
+        resistance_ohm=1.15 * default.resistance_ohm,
+        coulomb_nm=1.5 * default.coulomb_nm,
+        viscous_nm_s=0.8 * default.viscous_nm_s,
+        delay_s=0.018,
+    )
+
+
+def _true_load(declared: Load) -> Load:
+    return declared._replace(inertia_kg_m2=0.85 * declared.inertia_kg_m2, gravity_nm=0.85 * declared.gravity_nm)
