@@ -28,8 +28,8 @@ from servo_rl.servos.tables import ALERT_BIT
 BITS_PER_BYTE = 10
 OVERDUE_S = 0.5  # a reply that has not come by then is taken to be lost
 UNMEASURED_WAIT_S = 0.04  # covers an adapter's 16 ms latency timer twice
-LONGEST_WAIT_S = 0.05  # under the shortest watchdog period
-READ_ATTEMPTS = 6
+PATIENT_WAIT_S = 0.3  # covers the longest that a latency timer can be set to
+READ_ATTEMPTS = 5
 _HEADER_2 = b"\xff\xff\xfd"
 _STATUS_BYTES = {1: 6, 2: 11}  # besides the data, by protocol
 _ACCESS_ERRORS = (4, 5, 7)  # Protocol 2.0's ways to say that there is no such register
@@ -92,9 +92,10 @@ class Bus:
 
     @baud.setter
     def baud(self, baud: int) -> None:
+        refusals: tuple[type[Exception], ...] = (*PORT_ERRORS, ValueError)
         try:
             self._port.baudrate = baud
-        except (*PORT_ERRORS, ValueError) as error:
+        except refusals as error:
             raise BusError(f"The adapter cannot use {baud} baud ({error}).") from None
 
     def wire_s(self, byte_count: int) -> float:
@@ -116,12 +117,13 @@ class Bus:
         for attempt in range(READ_ATTEMPTS):
             while self._fresh_addresses((servo_id,), span) is None:
                 self.clock.advance(UNMEASURED_WAIT_S)
-            if reply := self.try_read(protocol, (servo_id,), span, attempt).get(servo_id):
+            wait_s = min(self.wait_s * 2**attempt, PATIENT_WAIT_S)
+            if reply := self.try_read(protocol, (servo_id,), span, wait_s).get(servo_id):
                 return reply
         raise BusError(f"The servo with id {servo_id} does not answer.")
 
-    def try_read(self, protocol: int, ids: Sequence[int], span: Span, attempt: int = 0) -> dict[int, Reply]:
-        """The replies to one request, by id: a Sync Read if there are several. Later attempts wait longer."""
+    def try_read(self, protocol: int, ids: Sequence[int], span: Span, wait_s: float) -> dict[int, Reply]:
+        """The replies to one request, by id: a Sync Read if there are several."""
         addresses = self._fresh_addresses(ids, span)
         if addresses is None:
             return {}
@@ -135,9 +137,9 @@ class Bus:
         else:
             self._send(protocol, BROADCAST_ID, INST_SYNC_READ, place + bytes(ids))
         replies = {}
-        wait_s = max(self.wait_s, min(self.wait_s * 2**attempt, LONGEST_WAIT_S))
         for sender, (data, error) in self._replies(protocol, len(ids) * (size + _STATUS_BYTES[protocol]), wait_s):
-            refused = protocol == 2 and (error & ~ALERT_BIT) in _ACCESS_ERRORS
+            # A refusal of a widened read is a mere failure: the room may differ with the firmware.
+            refused = protocol == 2 and (error & ~ALERT_BIT) in _ACCESS_ERRORS and addresses == span.wanted
             if sender in ids and (refused or len(data) == size):
                 self._overdue_s.pop((sender, size), None)
                 if refused:

@@ -61,7 +61,7 @@ class Connection(ABC):
         """Raises only TorqueNotConfirmed, and that once. After Ctrl+C it does not wait to lower the load."""
         if self._ended:
             return
-        interrupted = isinstance(sys.exception() or getattr(sys, "last_value", None), KeyboardInterrupt)
+        interrupted = isinstance(sys.exception(), KeyboardInterrupt)
         try:
             if self._started and not interrupted:
                 self._guarded(self._lower)

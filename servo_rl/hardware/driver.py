@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from servo_rl.bench import Bench
-from servo_rl.errors import SetupError
 from servo_rl.events import Event, Notice
 from servo_rl.hardware import arming
-from servo_rl.hardware.bus import Bus, BusError, PortLost
+from servo_rl.hardware.bus import Bus, BusError
 from servo_rl.hardware.joint_servo import JointServo
-from servo_rl.hardware.sensing import Sensing
+from servo_rl.hardware.sensing import LONGEST_WAIT_S, Sensing
 from servo_rl.safety.shield import Shield
 from servo_rl.servos.registers import Control, Reg
 
 CONFIRM_S = 1.0  # long enough for a servo to come back from a brown-out
+ENABLE_ATTEMPTS = 4
 CONFIRM_PAUSE_S = 0.005
 SUPPLY_MISMATCH = 0.15
 
@@ -57,12 +57,13 @@ class Driver:
                 _, goal = servo.goal(angle_rad, 0.0)
                 servo.ensure(Reg.GOAL_POSITION, servo.model.registers[Reg.GOAL_POSITION].decode(goal))
         for servo in self.servos:
-            servo.write(Reg.TORQUE_ENABLE, 1)
-            servo.values |= {reg: value for reg, value in servo.settings.items() if reg in servo.watched}
-        self.sensing.read_others()
-        for servo in self.servos:
-            if servo.alerted:
-                raise SetupError(servo.alert_message())
+            servo.values |= servo.settings | {Reg.TORQUE_ENABLE: 0}
+        # Not `ensure`, whose patience with one servo would outlast the watchdog of another.
+        for _ in range(ENABLE_ATTEMPTS):
+            if limp := [servo for servo in self.servos if not servo.values[Reg.TORQUE_ENABLE]]:
+                for servo in limp:
+                    servo.write(Reg.TORQUE_ENABLE, 1)
+                self.sensing.read_everything()
         return angles_rad
 
     def hold_at(self, angles_rad: Sequence[float]) -> None:
@@ -88,7 +89,7 @@ class Driver:
         """Turn every torque off and read it back. Returns the names of the servos that did not confirm."""
         clock, waiting = self.bus.clock, self.servos
         deadline_s = clock.now_s + CONFIRM_S
-        with suppress(PortLost):
+        with suppress(BusError):
             self.cut_drive()
             while True:
                 for servo in waiting:
@@ -100,10 +101,5 @@ class Driver:
         return [servo.joint.name for servo in waiting]
 
     def _confirms_off(self, servo: JointServo) -> bool:
-        try:
-            replies = self.bus.try_read(servo.protocol, [servo.id], servo.spans([Reg.TORQUE_ENABLE])[0], attempt=3)
-        except PortLost:
-            raise
-        except BusError:
-            return False
-        return servo.id in replies and replies[servo.id].data == b"\0"
+        reply = self.bus.try_read(servo.protocol, [servo.id], servo.spans([Reg.TORQUE_ENABLE])[0], LONGEST_WAIT_S)
+        return servo.id in reply and reply[servo.id].data == b"\0"

@@ -8,7 +8,6 @@ from servo_rl.hardware.bus import Bus
 from servo_rl.hardware.connection import Connection
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.rig import Rig
-from servo_rl.hardware.tick import Cancelled
 from servo_rl.monitor import Monitor, stopped_by_operator
 from servo_rl.safety.wear import Wear
 from servo_rl.servos.registers import Control
@@ -73,7 +72,7 @@ class MockBackend(Connection):
         with self._lock:
             if not self._outcome:
                 self._outcome.append(
-                    self._rig.turn_off(stopped_by_operator() if isinstance(reason, Cancelled) else reason)
+                    self._rig.turn_off(stopped_by_operator() if self._monitor.stopping.is_set() else reason)
                 )
                 self._line.close()
             return self._outcome[0]

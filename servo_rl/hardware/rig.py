@@ -168,6 +168,7 @@ class Rig:
         since = start = self.ticker.reading
         while True:
             tick()
+            self._report_if_due()
             reading = self.ticker.reading
             if (np.abs(reading.angle_rad - since.angle_rad) > still_rad).any():
                 since = reading
@@ -189,6 +190,9 @@ class Rig:
             self._forecast_made = True
             for meter in self.ticker.meters.values():
                 self._emit(Notice(meter.forecast()))
+        self._report_if_due()
+
+    def _report_if_due(self) -> None:
         if time.monotonic() > self._reported_s + REPORT_EVERY_S:  # by the watcher's clock, also on the mock
             self._report()
 

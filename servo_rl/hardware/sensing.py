@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from servo_rl.errors import SafetyStop, SetupError
-from servo_rl.hardware.bus import Bus, Span
+from servo_rl.hardware.bus import OVERDUE_S, PATIENT_WAIT_S, Bus, Span
 from servo_rl.hardware.joint_servo import JointServo
 from servo_rl.hardware.system import latency_timer_advice
 from servo_rl.servos.registers import Reg
@@ -17,6 +17,7 @@ from servo_rl.servos.registers import Reg
 MOST_FAILURES_IN_A_ROW = 8
 TIMED_READS = 5
 WAIT_MARGIN_S = 0.004
+LONGEST_WAIT_S = 0.05  # for a reply while torque is on: under the shortest watchdog period
 WRITE_BYTES, WRITE_BYTES_PER_SERVO = 14, 5
 USABLE_SHARE = 0.92  # of a period, for the reads and the write that every tick needs
 QUICK_SHARE = 0.3  # a link is quick if every watched register can be read in this share of a period
@@ -41,10 +42,10 @@ class _Read:
             if each.address in wanted
         ]
 
-    def attempt(self, number: int = 0) -> list[JointServo]:
+    def attempt(self, wait_s: float) -> list[JointServo]:
         """Update the servos' values, and return those that did not answer."""
         first = self.servos[0]
-        replies = first.bus.try_read(first.protocol, [servo.id for servo in self.servos], self.span, number)
+        replies = first.bus.try_read(first.protocol, [servo.id for servo in self.servos], self.span, wait_s)
         for servo in self.servos:
             if servo.id in replies:
                 data, servo.error = replies[servo.id]
@@ -78,7 +79,7 @@ class Sensing:
             times_s = [self._time(read) for _ in range(TIMED_READS if read in self._motion else 1)]
             read.takes_s = min(times_s)  # a busy computer only ever adds to it
             slowest_s = max(slowest_s, statistics.median(times_s))
-        self._bus.wait_s = min(self._bus.wait_s, slowest_s + WAIT_MARGIN_S)
+        self._bus.wait_s = min(slowest_s + WAIT_MARGIN_S, LONGEST_WAIT_S)
         quickest_s = min(read.takes_s for read in self._motion)
         for read in self._others:
             read.takes_s = min(read.takes_s, quickest_s)
@@ -94,7 +95,7 @@ class Sensing:
 
     def read_motion(self, while_blind: Callable[[], None]) -> float:
         """Read every position, calling `while_blind` after each failure. Returns when the good request was sent."""
-        return min([self._insist(read, while_blind) for read in self._motion])
+        return min([self._insist(read, self._bus.wait_s, LONGEST_WAIT_S, while_blind) for read in self._motion])
 
     def read_others_if_wary(self) -> None:
         self._idle_ticks = self._idle_ticks + 1 if any(servo.idle for servo in self._servos) else 0
@@ -104,8 +105,13 @@ class Sensing:
     def read_others(self) -> None:
         """One try each: a value that does not come keeps its last reading, and is asked for again soon."""
         for read in self._others:
-            read.attempt()
+            read.attempt(self._bus.wait_s)
         self._ticks_since_poll = 0
+
+    def read_everything(self) -> None:
+        for read in self._motion:
+            read.attempt(self._bus.wait_s)
+        self.read_others()
 
     def poll(self, spare_s: float) -> None:
         """Call it once for each tick, after the write."""
@@ -115,13 +121,13 @@ class Sensing:
         read = self._others[self._turn % len(self._others)]
         interval_s = OVERDUE_POLL_S if read.takes_s > spare_s else 0.0 if self._always_wary else POLL_S
         if self._ticks_since_poll * self._period_s >= interval_s:
-            read.attempt()
+            read.attempt(self._bus.wait_s)
             self._turn, self._ticks_since_poll = self._turn + 1, 0
 
-    def _insist(self, read: _Read, while_blind: Callable[[], None]) -> float:
+    def _insist(self, read: _Read, wait_s: float, longest_wait_s: float, while_blind: Callable[[], None]) -> float:
         for number in range(MOST_FAILURES_IN_A_ROW):
             sent_s = self._bus.clock.now_s
-            if not (silent := read.attempt(number)):
+            if not (silent := read.attempt(min(wait_s * 2**number, longest_wait_s))):
                 return sent_s
             while_blind()
         raise SafetyStop(
@@ -133,7 +139,7 @@ class Sensing:
     def _time(self, read: _Read) -> float:
         clock = self._bus.clock
         try:
-            sent_s = self._insist(read, lambda: clock.advance(OVERDUE_POLL_S / 4))
+            sent_s = self._insist(read, self._bus.wait_s, PATIENT_WAIT_S, lambda: clock.advance(OVERDUE_S / 4))
         except SafetyStop as stop:
             raise SetupError(stop.message) from None
         return clock.now_s - sent_s
@@ -144,5 +150,6 @@ def _sync_groups(servos: Sequence[JointServo]) -> list[list[JointServo]]:
     groups: dict[object, list[JointServo]] = {}
     for servo in servos:
         family = servo.model.family
-        groups.setdefault(family if family.sync_read else servo.id, []).append(servo)
+        key = (family, *servo.spans(servo.watched)) if family.sync_read else servo.id
+        groups.setdefault(key, []).append(servo)
     return list(groups.values())

@@ -13,25 +13,22 @@ from typing import IO
 from servo_rl.backend import Array, Reading
 from servo_rl.bench import Bench
 from servo_rl.errors import SafetyStop, SetupError, TorqueNotConfirmed
-from servo_rl.events import Event
+from servo_rl.events import Event, State
 from servo_rl.hardware import system
 from servo_rl.hardware.bus import Bus
 from servo_rl.hardware.connection import Connection
 from servo_rl.hardware.driver import Driver
 from servo_rl.hardware.messages import Answer, Begin, End, Order, Status, receive, send
 from servo_rl.hardware.rig import announce_end
-from servo_rl.monitor import Monitor, stopped_by_operator
+from servo_rl.hardware.tick import Cancelled
+from servo_rl.monitor import Monitor, Quit, stopped_by_operator
 from servo_rl.safety.wear import Wear
 from servo_rl.servos.registers import Control
 
 STALE_S = 0.2
 WAKE_S = 0.05  # Windows delivers Ctrl+C only between waits
 ARMING_WAITS = 1200  # of WAKE_S without a word from the worker, before it is taken to hang
-TICKING_WAITS = 60
-
-
-class _WorkerEnded(Exception):
-    pass
+TICKING_WAITS = 40
 
 
 class ServoBackend(Connection):
@@ -48,7 +45,7 @@ class ServoBackend(Connection):
         self._process: subprocess.Popen[bytes] | None = None
         self._answers: SimpleQueue[Answer | None] = SimpleQueue()
         self._sending = threading.RLock()
-        self._finished = False
+        self._finished = self._cooling = False
         self._outcome: BaseException | None = None
         self._silent_waits = 0
         self._patience = ARMING_WAITS
@@ -94,7 +91,7 @@ class ServoBackend(Connection):
     def _turn_off(self, reason: BaseException | None) -> BaseException | None:
         if self._process is None:
             return reason
-        self._send(End(reason if isinstance(reason, SafetyStop) else None))
+        self._send(End(SafetyStop(reason.cause, reason.message) if isinstance(reason, SafetyStop) else None))
         while not self._finished:
             self._next_answer()
         atexit.unregister(self._close_at_exit)
@@ -103,6 +100,8 @@ class ServoBackend(Connection):
     def _close_at_exit(self, owner_id: int) -> None:
         if os.getpid() == owner_id:  # and not a forked child
             try:
+                if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):  # what ended the program
+                    self.abort()
                 self.close()
             except TorqueNotConfirmed as error:
                 print(error, file=sys.stderr, flush=True)
@@ -120,7 +119,9 @@ class ServoBackend(Connection):
             if answer := self._next_answer():
                 self._patience = TICKING_WAITS
                 return answer.reading
-        raise _WorkerEnded
+            if self._cooling and self._monitor.quitting.is_set():  # that can take minutes, and the load is down
+                raise Quit
+        raise self._outcome or Cancelled()
 
     def _next_answer(self) -> Answer | None:
         try:
@@ -147,6 +148,7 @@ class ServoBackend(Connection):
             elif isinstance(message, Status):
                 self._status = message
             elif isinstance(message, Event):
+                self._cooling = message.activity == "cooling" if isinstance(message, State) else self._cooling
                 self._monitor.emit(message)
             else:
                 end = message

@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+PORT_ERRORS: tuple[type[Exception], ...]
+OWN_PROCESS_GROUP: dict[str, Any]
 if sys.platform == "win32":
-    PORT_ERRORS: tuple[type[Exception], ...] = (OSError,)
-    OWN_PROCESS_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW}  # no console, so no Ctrl+C
+    PORT_ERRORS = (OSError,)
+    OWN_PROCESS_GROUP = {"creationflags": subprocess.CREATE_NO_WINDOW}  # no console, so no Ctrl+C
 else:
     import termios
 

@@ -23,8 +23,9 @@ ANSWER_SHARE = 0.2  # the least time that a caller has to answer a reading
 BLIND_S = 0.02  # how long a duty may outlast its tick while the servo's replies fail
 
 
-class Cancelled(Exception):
-    """Torque must go off at once."""
+class Cancelled(SafetyStop):
+    def __init__(self) -> None:
+        super().__init__("cancelled", "Torque was turned off on request.")
 
 
 class Ticker:
@@ -34,7 +35,7 @@ class Ticker:
     samples: list[Sample]
 
     def __init__(self, bench: Bench, driver: Driver, shield: Shield, cancelled: threading.Event) -> None:
-        self.meters = {joint.name: WearMeter(joint, bench.budget) for joint in bench.joints}
+        self.meters = {joint.name: WearMeter(bench, index) for index, joint in enumerate(bench.joints)}
         self.ticks = self.late_ticks = self.interventions = 0
         self._bench, self._driver, self._shield, self._cancelled = bench, driver, shield, cancelled
         self._clock, self._period_s = driver.bus.clock, bench.period_s
@@ -43,7 +44,7 @@ class Ticker:
     def start(self, near_rad: Sequence[float]) -> None:
         """Take the first reading of shafts that are at rest, in the turn nearest `near_rad`, and forget the past."""
         self._driver.sensing.restart()
-        self._stalls = [StallCheck(self._bench, index) for index in range(len(near_rad))]
+        self._stalls = [StallCheck(self._bench, self._shield.control, index) for index in range(len(near_rad))]
         self._due_s = self._scheduled_s = self._read_s = self._clock.now_s
         sent_s = self._read()
         self.samples = [servo.sample(rad) for servo, rad in zip(self._driver.servos, near_rad, strict=True)]

@@ -8,8 +8,8 @@ from servo_rl.errors import SafetyStop
 
 SUPPLY_TOLERANCE = 0.04  # a servo reads a 12.0 V supply as up to 12.4 V
 LASTING_S = 0.2  # one odd voltage or temperature is a dip or a misreading
-FASTEST_LIMITS = 3.0  # no shaft turns at this many times its speed limit
-FASTEST_FALL_RAD_S = math.radians(540)
+FASTEST_LIMITS = 2.5  # no shaft turns at this many times its speed limit
+FASTEST_FALL_RAD_S = math.radians(450)
 NOISE_COUNTS = 4
 FAR_OUTSIDE_RAD = math.radians(15)
 ROOM_C = 25.0

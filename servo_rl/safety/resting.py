@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from servo_rl.bench import Bench, Joint
 from servo_rl.errors import SetupError
 
+SLACK_RAD = math.radians(2)  # a fitted hanging angle is only this exact
+
 
 def falls(joint: Joint) -> bool:
     """Whether gravity can beat friction with torque off. A fitted level load has a trace of gravity too."""
@@ -24,10 +26,7 @@ def hanging_rad(bench: Bench, near_rad: Sequence[float]) -> list[float]:
 def check_falls(bench: Bench) -> None:
     middles_rad = [0.0 if joint.continuous else (joint.low_rad + joint.high_rad) / 2 for joint in bench.joints]
     for joint, hangs_rad in zip(bench.joints, hanging_rad(bench, middles_rad), strict=True):
-        # Friction stops a load short of straight down, and a fitted angle is only that exact.
-        stops_short_rad = math.asin(joint.actuator.coulomb_nm / joint.load.gravity_nm) if falls(joint) else 0.0
-        slack_rad = stops_short_rad + 1e-9
-        if not joint.supported and not joint.low_rad - slack_rad <= hangs_rad <= joint.high_rad + slack_rad:
+        if not joint.supported and not joint.low_rad - SLACK_RAD <= hangs_rad <= joint.high_rad + SLACK_RAD:
             raise SetupError(
                 f"With torque off, the load of {joint.name!r} would fall to {math.degrees(hangs_rad):.0f}°, outside "
                 f"its range of {math.degrees(joint.low_rad):g}° to {math.degrees(joint.high_rad):g}°. Widen the range, "

@@ -1,14 +1,19 @@
 """What wears a servo, how it is measured, and the daily budgets for it."""
 
 import math
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, replace
 
-from servo_rl.bench import Budget, Joint
+import numpy as np
+
+from servo_rl.backend import Array
+from servo_rl.bench import Bench, Budget
 from servo_rl.errors import SafetyStop
 from servo_rl.safety.health import Sample
+from servo_rl.safety.response import response_of
 
 NOISE_COUNTS = 1.5  # a still encoder flickers by one count
 REVERSAL_RAD = math.radians(0.5)  # a smaller turn back stays within the gears' play
+_SHARES = np.arange(1, 9) / 8  # of the time between two samples
 BUDGETED = {
     "travel_deg": "travel",
     "reversals": "reversals",
@@ -29,17 +34,14 @@ class Wear:
     peak_temp_c: float = 0.0
 
     def __add__(self, other: "Wear") -> "Wear":
-        return self._combined(other, 1, max(self.peak_temp_c, other.peak_temp_c))
+        sums = {key: getattr(self, key) + getattr(other, key) for key in SUMMED}
+        return Wear(**sums, peak_temp_c=max(self.peak_temp_c, other.peak_temp_c))
 
     def __sub__(self, earlier: "Wear") -> "Wear":
-        return self._combined(earlier, -1, self.peak_temp_c)
-
-    def _combined(self, other: "Wear", sign: int, peak_temp_c: float) -> "Wear":
-        sums = [mine + sign * theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)]
-        return Wear(*sums[:-1], peak_temp_c)  # type: ignore[call-arg]
+        return replace(self, **{key: getattr(self, key) - getattr(earlier, key) for key in SUMMED})
 
 
-WEAR_FIELDS = tuple(field.name for field in fields(Wear))
+SUMMED = ("travel_deg", "reversals", "torque_s", "heat_j", "stalled_s")
 
 
 def budget_left(budget: Budget, today: Wear) -> dict[str, float]:
@@ -65,10 +67,12 @@ class _Follower:
 class WearMeter:
     """One servo's wear over one connection."""
 
-    def __init__(self, joint: Joint, budget: Budget) -> None:
+    def __init__(self, bench: Bench, index: int) -> None:
+        joint, lag_s = bench.joints[index], float(response_of(bench).lag_s[index])
         self.wear = Wear()
         self.other_wear_today = Wear()  # from other connections; whoever keeps the record keeps this up to date
-        self._joint, self._budget, self._actuator = joint, budget, joint.actuator
+        self._joint, self._budget, self._actuator = joint, bench.budget, joint.actuator
+        self._response_area = _response_area(bench.period_s, joint.actuator.delay_s, lag_s)
         self.restart(0.0)
 
     @property
@@ -79,11 +83,13 @@ class WearMeter:
         """The shaft is here, and did not get here under torque."""
         self._travel = _Follower(NOISE_COUNTS * self._joint.model.rad_per_count, angle_rad)
         self._turns = _Follower(REVERSAL_RAD, angle_rad)
+        self._reported_speed_rad_s = 0.0
 
     def add(self, sample: Sample, speed_rad_s: float, step_s: float, stalled: bool) -> None:
         wear, servo = self.wear, self._actuator
-        wear.travel_deg += math.degrees(self._travel.follow(sample.angle_rad)[0])
-        wear.reversals += self._turns.follow(sample.angle_rad)[1]
+        for angle_rad in self._path_to(sample, speed_rad_s, step_s):
+            wear.travel_deg += math.degrees(self._travel.follow(angle_rad)[0])
+            wear.reversals += self._turns.follow(angle_rad)[1]
         wear.torque_s += step_s
         winding_v = sample.supply_v * sample.effort - servo.kt_nm_a * speed_rad_s
         wear.heat_j += winding_v**2 / servo.resistance_ohm * step_s
@@ -107,3 +113,20 @@ class WearMeter:
         lasts = f"{lasts_s / 3600:.1f} h" if lasts_s >= 5400 else f"{lasts_s / 60:.0f} min"
         lasts = f"{lasts_s:.0f} s" if lasts_s < 90 else lasts
         return f"At this pace, today's budget for {BUDGETED[key]} of {self._joint.name!r} will last another {lasts}."
+
+    def _path_to(self, sample: Sample, speed_rad_s: float, step_s: float) -> list[float]:
+        """A chattering shaft turns back between samples. The speeds that it reports at both show how far it went."""
+        first, last = self._reported_speed_rad_s, sample.reported_speed_rad_s
+        self._reported_speed_rad_s = last
+        if first * last >= 0 and first * speed_rad_s >= 0:
+            return [sample.angle_rad]
+        moved = first * _SHARES + (last - first) * self._response_area
+        moved += (speed_rad_s - moved[-1]) * _SHARES**2 * (3 - 2 * _SHARES)  # bend it to end where the encoder says
+        return list((sample.angle_rad + (moved - speed_rad_s) * step_s).tolist())
+
+
+def _response_area(period_s: float, delay_s: float, lag_s: float) -> Array:
+    """The distance covered by each of _SHARES, in periods, if a command takes speed from 0 to 1 within the period."""
+    acting_s = np.maximum(_SHARES * period_s - min(delay_s, period_s / 2), 0.0)
+    rise = -np.expm1(-acting_s / lag_s)
+    return np.asarray((acting_s - lag_s * rise) / (rise[-1] * period_s))

@@ -15,19 +15,19 @@ import platformdirs
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
 from servo_rl.files import check_version
-from servo_rl.safety.wear import WEAR_FIELDS, Wear, WearMeter, budget_left
+from servo_rl.safety.wear import SUMMED, Wear, WearMeter, budget_left
 
 FORMAT_VERSION = 1
 SAVE_EVERY_S = 0.5
 
-_SUMS, _PEAK = WEAR_FIELDS[:-1], WEAR_FIELDS[-1]
-_CREATE = f"CREATE TABLE IF NOT EXISTS wear (name TEXT, day TEXT, {', '.join(WEAR_FIELDS)}, PRIMARY KEY (name, day))"
+_COLUMNS = (*SUMMED, "peak_temp_c")
+_CREATE = f"CREATE TABLE IF NOT EXISTS wear (name TEXT, day TEXT, {', '.join(_COLUMNS)}, PRIMARY KEY (name, day))"
 _ADD = (
-    f"INSERT INTO wear VALUES (?, ?{', ?' * len(WEAR_FIELDS)}) ON CONFLICT (name, day) DO UPDATE SET "
-    + "".join(f"{key} = {key} + excluded.{key}, " for key in _SUMS)
-    + f"{_PEAK} = max({_PEAK}, excluded.{_PEAK})"
+    f"INSERT INTO wear VALUES (?, ?{', ?' * len(_COLUMNS)}) ON CONFLICT (name, day) DO UPDATE SET "
+    + "".join(f"{key} = {key} + excluded.{key}, " for key in SUMMED)
+    + "peak_temp_c = max(peak_temp_c, excluded.peak_temp_c)"
 )
-_SELECT = f"SELECT {', '.join(WEAR_FIELDS)} FROM wear WHERE name = ? AND day LIKE ?"
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM wear WHERE name = ? AND day LIKE ?"
 
 
 def record_path() -> Path:
