@@ -120,6 +120,11 @@ class Task:
         """An angle with the range mapped to [-1, 1]."""
         return (angle_rad - self.centre_rad) / self.half_range_rad
 
+    def chatter(self) -> Array:
+        """[rigs]: how much the action jumped. Chatter wears the gears, and a square alone would let a tremor pass."""
+        jump = np.abs(self.action - self.previous_action)
+        return np.asarray((jump + jump * jump).sum(axis=1))
+
     def goal_from_degrees(self, goal_deg: object) -> Array:
         """A user's goal, checked, as [1, joints]."""
         try:

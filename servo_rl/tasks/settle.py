@@ -45,11 +45,6 @@ class Settle(Task):
             "last_action": self.action,
         }
 
-    def chatter(self) -> Array:
-        """[rigs]: how much the action jumped. Chatter wears the gears, and a square alone would let a tremor pass."""
-        jump = np.abs(self.action - self.previous_action)
-        return np.asarray((jump + jump * jump).sum(axis=1))
-
     def reward(self) -> Array:
         # The logarithm pays as much for the last degree as for the first thirty.
         return np.asarray(-np.log1p(np.abs(self.error_rad) / NEAR_RAD).mean(axis=1) - CHATTER_COST * self.chatter())

@@ -11,8 +11,9 @@ from servo_rl.servos.models import Control
 from servo_rl.tasks.base import Task
 
 TOLERANCE_RAD = math.radians(15)
-ENERGY_COST = 0.5
-CHATTER_COST = 0.05
+NEAR_RAD, NEAR_SHARE = math.radians(22), 0.7  # most of the reward is for being this close to upright
+STALLED_SPEED = 0.07  # of the climbing speed
+ENERGY_COST, STALL_COST, CHATTER_COST = 0.5, 0.6, 0.08
 
 
 class SwingUp(Task):
@@ -55,10 +56,13 @@ class SwingUp(Task):
         }
 
     def reward(self) -> Array:
-        chatter = np.square(self.action - self.previous_action)[:, 0]
-        # Without a cost on spare energy, spinning round and round is a trap: it passes the top so often.
-        spare_energy = np.square(self.speed_rad_s / self.climbing_speed_rad_s) + (np.cos(self.error_rad) - 1) / 2
-        return np.asarray(-self.miss() / math.pi - ENERGY_COST * np.abs(spare_energy[:, 0]) - CHATTER_COST * chatter)
+        miss_rad, speed = self.miss(), self.speed_rad_s[:, 0] / self.climbing_speed_rad_s
+        away = (1 - NEAR_SHARE) * miss_rad / math.pi + NEAR_SHARE * np.tanh(miss_rad / NEAR_RAD)
+        # Two traps: spinning round and round, which passes the top often, and stalling part of the way up.
+        spare_energy = speed * speed + (np.cos(miss_rad) - 1) / 2
+        stalling = np.square(self.action[:, 0]) / (1 + np.square(speed / STALLED_SPEED))
+        costs = ENERGY_COST * np.abs(spare_energy) + STALL_COST * stalling + CHATTER_COST * self.chatter()
+        return np.asarray(-away - costs)
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
         return np.asarray(misses.max(axis=0) <= TOLERANCE_RAD)
