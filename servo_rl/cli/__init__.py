@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from servo_rl.cli import learn, transfer, twins, use, view
+from servo_rl.cli import connect, learn, transfer, twins, use, view
 
 app = typer.Typer(
     help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
@@ -23,11 +23,14 @@ app.command()(learn.recipe)
 app.command("eval")(use.evaluate)
 app.command()(use.run)
 app.command()(use.wear)
+app.command()(connect.scan)
+app.command()(connect.calibrate)
 app.command()(twins.identify)
 app.command()(twins.fit)
 app.command()(twins.replay)
 app.command()(view.watch)
 app.command()(view.report)
+app.command()(connect.emulate)
 
 
 def main() -> None:

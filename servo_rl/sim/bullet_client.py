@@ -20,6 +20,10 @@ def bullet_available() -> bool:
     return importlib.util.find_spec("pybullet") is not None
 
 
+def window_available() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY"))
+
+
 @contextmanager
 def _silence() -> Iterator[None]:
     def flush() -> None:
@@ -52,7 +56,7 @@ class Client:
                 "This needs PyBullet, which is not installed. Run `pip install pybullet` (it may need a C++ compiler), "
                 "or use the fast backend."
             ) from None
-        if window and sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        if window and not window_available():
             raise SetupError("There is no display to open PyBullet's window on. Use render_mode='rgb_array' instead.")
         self._module = pybullet
         with _silence():

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from servo_rl.backend import Array
 from servo_rl.bench import Bench, Joint
-from servo_rl.errors import SetupError
 from servo_rl.hardware.emulator.classic import AxSeries, MxSeries, StsSeries, Xl320
 from servo_rl.hardware.emulator.encoder import Encoder
 from servo_rl.hardware.emulator.faults import parse_faults
@@ -23,6 +22,7 @@ from servo_rl.hardware.emulator.saboteur import Saboteur
 from servo_rl.hardware.emulator.shafts import Mount, Shafts, Stats
 from servo_rl.hardware.emulator.x_series import XSeries
 from servo_rl.servos import tables
+from servo_rl.servos.addressing import baud_code, checked_id
 from servo_rl.servos.models import ServoModel
 from servo_rl.servos.parameters import Actuator, Load
 from servo_rl.servos.registers import Family, Reg
@@ -205,14 +205,7 @@ def _mount(joint: Joint, actuator: Actuator, load: Load, inner_rad: float) -> Mo
 def _servo(
     model: ServoModel, shafts: Shafts, index: int, servo_id: int, baud: int, zero: int, direction: int
 ) -> Firmware:
-    lowest_code, highest_code = model.registers[Reg.BAUD_RATE].limits or (0, 0)
-    codes = {rate: code for code, rate in model.family.baud_codes.items() if lowest_code <= code <= highest_code}
-    if baud not in codes:
-        raise SetupError(f"The {model.name} cannot use {baud} baud. Choose from: {', '.join(map(str, sorted(codes)))}.")
-    lowest_id, highest_id = model.registers[Reg.ID].limits or (0, 0)
-    if not lowest_id <= servo_id <= highest_id:
-        raise SetupError(f"The {model.name} cannot have id {servo_id}. Use {lowest_id} to {highest_id}.")
     servo = FIRMWARE[model.family](model, shafts.each[index], Encoder(zero, direction, model.rad_per_count))
-    servo.set(Reg.ID, servo_id)
-    servo.set(Reg.BAUD_RATE, codes[baud])
+    servo.set(Reg.ID, checked_id(model, servo_id))
+    servo.set(Reg.BAUD_RATE, baud_code(model, baud))
     return servo

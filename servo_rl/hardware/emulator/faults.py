@@ -62,6 +62,14 @@ def parse_faults(text: str) -> list[PlannedFault]:
     return [_fault(word) for word in text.lower().replace(",", " ").split()]
 
 
+def describe_faults() -> str:
+    timing = (
+        f"Write {SYNTAX}. @2 is 2 s after the start, @on+2 is 2 s after torque goes on, and @2..3 ends at 3 s. "
+        "With no #ID, every servo suffers."
+    )
+    return "\n".join([*(f"{name:<13}{kind.meaning}" for name, kind in KINDS.items()), timing])
+
+
 def _fault(word: str) -> PlannedFault:
     match = _FAULT.fullmatch(word)
     if not match:

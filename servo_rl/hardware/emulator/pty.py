@@ -28,6 +28,7 @@ class PtyServer:
         if sys.platform == "win32":
             raise SetupError("Windows has no pseudo-terminals. Use `--backend mock`, which runs the same emulator.")
         self.bus = bus
+        bus.advance(IDLE_S)  # loads the physics now, so that the first client does not wait for it
         # Holding the client's end open too keeps the terminal alive between clients.
         self._ours, self._clients = os.openpty()
         tty.setraw(self._clients)

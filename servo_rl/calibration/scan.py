@@ -1,0 +1,204 @@
+"""Finding servos. It only pings and reads: the families' tables clash, so nothing may be written to a stranger."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+
+from serial.tools.list_ports import comports
+
+from servo_rl.bench.file import parse_bench
+from servo_rl.calibration.roll_call import Heard, roll_call
+from servo_rl.errors import SetupError
+from servo_rl.hardware.bus import Bus, BusError, PortLost, Span
+from servo_rl.hardware.device import Device
+from servo_rl.hardware.joint_servo import JointServo
+from servo_rl.hardware.port import Serial, open_serial
+from servo_rl.hardware.sensing import TIMED_READS, USABLE_SHARE, WRITE_BYTES, WRITE_BYTES_PER_SERVO
+from servo_rl.hardware.system import Clock, RealClock
+from servo_rl.servos.models import MODELS, ServoModel
+from servo_rl.servos.registers import Reg
+from servo_rl.servos.tables import FAMILIES
+
+EVERY_ID = range(254)
+FEW_IDS = 7
+FACTORY_BAUDS = sorted({model.factory_baud for model in MODELS.values()})
+USUAL_BAUDS = {2: (115_200, 2_000_000, 3_000_000, 4_000_000), 1: (115_200, 500_000)}  # by protocol
+BAUDS = {
+    protocol: sorted(
+        {baud for family in FAMILIES if family.protocol == protocol for baud in family.baud_codes.values()}
+    )
+    for protocol in (2, 1)
+}
+
+NO_PORT = (
+    "No USB serial port was found. Plug in the adapter with a cable that carries data, or name a port with --port."
+)
+SILENCE = (
+    "No servo answered on {port}. Check that the servo has its own power (a U2D2 supplies none, and a Dynamixel's LED "
+    "blinks once at power-up) and that its cable is pushed home. An OpenRB-150 needs its usb_to_dynamixel sketch."
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    """An open port, and the clock that its waits run on."""
+
+    name: str
+    serial: Serial
+    clock: Clock
+
+    def bus(self, baud: int) -> Bus:
+        bus = Bus(self.serial, self.clock)
+        bus.baud = baud
+        return bus
+
+
+@dataclass(frozen=True)
+class Found:
+    port: str
+    baud: int
+    id: int
+    model: ServoModel
+    firmware: int
+    supply_v: float
+    round_trip_s: float  # of the read that every control step makes
+    max_rate_hz: int  # with this servo alone on the line
+
+    def summary(self) -> dict[str, object]:
+        return vars(self) | {"model": self.model.name, "round_trip_s": round(self.round_trip_s, 5)}
+
+
+@dataclass
+class Survey:
+    servos: list[Found] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # each with its remedy
+
+
+@contextmanager
+def open_line(port: str) -> Iterator[Line]:
+    with closing(open_serial(port, FACTORY_BAUDS[0])) as serial:
+        yield Line(port, serial, RealClock())
+
+
+def scan(port: str | None, exhaustive: bool, progress: Callable[[str], None]) -> Survey:
+    """With no `port`, every USB serial port is tried, and with `exhaustive` the built-in ones too."""
+    ports = [port] if port else sorted(each.device for each in comports() if exhaustive or each.vid is not None)
+    survey = Survey(problems=[] if ports else [NO_PORT])
+    for name in ports:
+        progress(name)
+        try:
+            with open_line(name) as line:
+                found = scan_line(line, exhaustive=exhaustive)
+        except (SetupError, PortLost) as error:
+            found = Survey(problems=[str(error)])
+        survey.servos += found.servos
+        survey.problems += found.problems
+    return survey
+
+
+def scan_line(line: Line, ids: Sequence[int] = EVERY_ID, exhaustive: bool = False) -> Survey:
+    """A quick scan goes on from the factory's baud rates to the others only while it has found nothing."""
+    survey = Survey()
+    for settings in [_settings(BAUDS)] if exhaustive else _quick_stages(line, ids):
+        for protocol, baud in settings:
+            _call(line, protocol, baud, ids, survey)
+        if survey.servos:
+            break
+    if not survey.servos and not survey.problems:
+        more = "" if exhaustive else " `servo-rl scan --all` tries every id at every baud rate."
+        survey.problems.append(SILENCE.format(port=line.name) + more)
+    return Survey(survey.servos, list(dict.fromkeys(survey.problems)))
+
+
+def _settings(bauds: Mapping[int, Sequence[int]]) -> list[tuple[int, int]]:
+    return [(protocol, baud) for protocol, rates in bauds.items() for baud in rates]
+
+
+def _quick_stages(line: Line, ids: Sequence[int]) -> Iterator[list[tuple[int, int]]]:
+    yield _settings(dict.fromkeys(BAUDS, FACTORY_BAUDS))
+    # Few people change both the baud rate and the id by much, so the rare rates are first tried with a few ids.
+    yield [each for each in _settings(BAUDS) if _listen(line, *each, ids[:FEW_IDS]).ids]
+    yield _settings(USUAL_BAUDS)
+
+
+def _listen(line: Line, protocol: int, baud: int, ids: Sequence[int]) -> Heard:
+    try:
+        line.bus(baud)
+    except BusError:  # this adapter does not have that rate
+        return Heard(set(), garbled=False)
+    return roll_call(line.serial, line.clock, protocol, ids)
+
+
+def _call(line: Line, protocol: int, baud: int, ids: Sequence[int], survey: Survey) -> None:
+    answered, garbled = _listen(line, protocol, baud, ids)
+    if garbled:  # once may be chance
+        again, garbled = _listen(line, protocol, baud, ids)
+        answered |= again
+    if garbled:
+        survey.problems.append(
+            f"The replies on {line.name} at {baud} baud are garbled. If two servos share an id (every new one is "
+            "id 1), connect one at a time and change it with `servo-rl calibrate --set-id`. Or else check the wiring."
+        )
+    for servo_id in sorted(answered):
+        where = f"id {servo_id} on {line.name} at {baud} baud"
+        try:
+            survey.servos.append(_describe(line.name, _recognise(line.bus(baud), protocol, servo_id, where)))
+        except PortLost:
+            raise
+        except BusError:
+            survey.problems.append(
+                f"Something answers as {where}, but not to a read. Check its cable, that no other servo has its id, "
+                "and with its maker's tool that its Status Return Level is not 0."
+            )
+        except SetupError as error:
+            survey.problems.append(str(error))
+
+
+def _recognise(bus: Bus, protocol: int, servo_id: int, where: str) -> Device:
+    """Families keep the model number and the id at different addresses, so both must fit."""
+    numbers = []
+    for family in (family for family in FAMILIES if family.protocol == protocol):
+        number_at, id_at = family.registers[Reg.MODEL_NUMBER], family.registers[Reg.ID]
+        numbers.append(number_at.decode(bus.read(protocol, servo_id, Span.of(number_at)).data))
+        models = [model for model in MODELS.values() if model.family == family and model.number == numbers[-1]]
+        if models and id_at.decode(bus.read(protocol, servo_id, Span.of(id_at)).data) == servo_id:
+            # Variants that share a number differ in the voltage that they accept.
+            limit = Device(bus, models[0], servo_id).read(Reg.MAX_VOLTAGE_LIMIT)
+            model = min(models, key=lambda each: abs(each.registers[Reg.MAX_VOLTAGE_LIMIT].default - limit))
+            return Device(bus, model, servo_id)
+    for model in MODELS.values():
+        if model.number == numbers[0] and Reg.PROTOCOL_TYPE in model.registers:
+            raise SetupError(
+                f"The {model.name} with {where} speaks Protocol 1.0. Set its Protocol Type to 2 in Dynamixel Wizard."
+            )
+    raise SetupError(
+        f"The device with {where} is not a servo that servo-rl knows: address 0 holds {numbers[0]}. It is left alone."
+    )
+
+
+def as_joint_servo(bus: Bus, model: ServoModel, servo_id: int) -> JointServo:
+    """The driver's view of a servo that has no bench yet."""
+    bench = parse_bench({"servo": [{"model": model.name, "id": servo_id, "continuous": True}]})
+    return JointServo(bus, bench.joints[0], "position", bench.limits.max_effort)
+
+
+def _describe(port: str, device: Device) -> Found:
+    bus, table = device.bus, device.model.registers
+    watched = as_joint_servo(bus, device.model, device.id).watched
+    span = next(span for span in device.spans(watched) if table[Reg.PRESENT_POSITION].address in span.wanted)
+    times_s = []
+    for _ in range(TIMED_READS):
+        sent_s = bus.clock.now_s
+        bus.read(device.protocol, device.id, span)
+        times_s.append(bus.clock.now_s - sent_s)
+    round_trip_s = sorted(times_s)[TIMED_READS // 2]
+    return Found(
+        port=port,
+        baud=bus.baud,
+        id=device.id,
+        model=device.model,
+        firmware=device.read(Reg.FIRMWARE_VERSION),
+        supply_v=round(device.read(Reg.PRESENT_INPUT_VOLTAGE) * table[Reg.PRESENT_INPUT_VOLTAGE].unit, 1),
+        round_trip_s=round_trip_s,
+        max_rate_hz=int(USABLE_SHARE / (round_trip_s + bus.wire_s(WRITE_BYTES + WRITE_BYTES_PER_SERVO))),
+    )
