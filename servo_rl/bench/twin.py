@@ -7,10 +7,19 @@ from typing import Any, NamedTuple
 
 from servo_rl.errors import SetupError
 from servo_rl.files import read_json, write_json
-from servo_rl.servos.parameters import Actuator, Load
+from servo_rl.servos.parameters import MAX_DELAY_S, Actuator, Load
 
 FORMAT_VERSION = 1
 NO_LOAD = Load()
+
+_LARGEST = 1e6
+_DIVISORS = ("kt_nm_a", "resistance_ohm", "armature_kg_m2", "stribeck_speed_rad_s", "gain_ratio", "cooling_s")
+_RANGES = {
+    **dict.fromkeys(_DIVISORS, (1e-9, _LARGEST)),
+    **dict.fromkeys(("boost_duty", "friction_bias"), (-1.0, 1.0)),
+    "delay_s": (-MAX_DELAY_S, MAX_DELAY_S),
+    "offset_rad": (-math.tau, math.tau),
+}  # every other term is zero or more
 
 
 class Member(NamedTuple):
@@ -52,15 +61,23 @@ def load_twin(path: Path) -> Twin:
         members = tuple(_member(entry) for entry in document["ensemble"])
         if not members:
             raise ValueError("its ensemble is empty")
-        return Twin(str(document["model"]), members, float(document["mae_deg"]), bool(document["emulated"]))
-    except (KeyError, TypeError, ValueError) as error:
-        raise SetupError(f"The twin {path} is damaged ({error}). Run `servo-rl identify` or `fit` again.") from None
+        if len({member.load is None for member in members}) > 1:
+            raise ValueError("only some members have a load")
+        rig = Load(**_terms(document["rig"]))
+        return Twin(str(document["model"]), members, float(document["mae_deg"]), bool(document["emulated"]), rig)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise SetupError(f"The twin {path} is damaged: {reason}. Run `servo-rl identify` or `fit` again.") from None
 
 
 def _member(entry: dict[str, Any]) -> Member:
-    actuator, load = Actuator(**entry["servo"]), Load(**entry["load"]) if entry["load"] else None
-    if not all(math.isfinite(value) for value in (*actuator, *(load or ()))):
-        raise ValueError("a value is not finite")
-    if min(actuator.kt_nm_a, actuator.resistance_ohm, actuator.armature_kg_m2) <= 0:
-        raise ValueError("a motor constant is not positive")
-    return Member(actuator, load)
+    return Member(Actuator(**_terms(entry["servo"])), Load(**_terms(entry["load"])) if entry["load"] else None)
+
+
+def _terms(table: dict[str, Any]) -> dict[str, float]:
+    terms = {name: float(value) for name, value in table.items()}
+    for name, value in terms.items():
+        low, high = _RANGES.get(name, (0.0, _LARGEST))
+        if not low <= value <= high:
+            raise ValueError(f"{name} = {value:g} is outside {low:g} to {high:g}")
+    return terms

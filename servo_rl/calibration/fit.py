@@ -84,11 +84,10 @@ def _some(logs: Sequence[Log], rng: np.random.Generator) -> list[Log]:
 
 def _twin(model: str, space: Space, points: Array, named: set[Load | None]) -> Twin:
     actuators, loads, rigs = (part.T.tolist() for part in space.candidates(points))
+    own: list[Load | None] = [None] * len(points)
     if None in named:
-        own: list[Load | None] = [Load(*load) for load in loads]
+        own = [Load(*load) for load in loads]
     elif len(named) == 1:
-        own = [Load(*np.add(rig, *named).tolist()) for rig in rigs]  # type: ignore[call-overload]
-    else:
-        own = [None] * len(points)
+        own = [Load(*load) for load in (np.array(rigs) + np.array([*named])).tolist()]
     members = tuple(Member(Actuator(*actuator), load) for actuator, load in zip(actuators, own, strict=True))
     return Twin(model, members, math.nan, rig=Load(*rigs[0]))

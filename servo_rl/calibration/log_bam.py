@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from servo_rl.backend import Array
-from servo_rl.calibration.log_facts import Facts, foreign_log
+from servo_rl.calibration.log_facts import HIGHEST_SUPPLY_V, Facts, foreign_log
 from servo_rl.calibration.log_names import FACTS, meaning
 from servo_rl.errors import SetupError
 from servo_rl.recording import Log
-
-HIGHEST_SUPPLY_V = 30.0  # above this, a reading is in Feetech's tenths of a volt
 
 
 def read_bam(document: dict[str, Any], options: Facts) -> Log:
@@ -21,7 +19,7 @@ def read_bam(document: dict[str, Any], options: Facts) -> Log:
     torque_on = _column(entries, "torque_enable") if any("torque_enable" in entry for entry in entries) else None
     facts = _facts(document).completed(options)
     if facts.supply_v is None and "input_volts" in entries[0]:
-        (reading,) = _column(entries[:1], "input_volts").tolist()
+        (reading,) = _column(entries[:1], "input_volts").tolist()  # Feetech's are in tenths of a volt
         facts = facts._replace(supply_v=reading / 10 if reading > HIGHEST_SUPPLY_V else reading)
     return foreign_log(facts, "position", time_s, angle_rad, goal_rad, torque_on)
 

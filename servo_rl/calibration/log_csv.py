@@ -1,55 +1,33 @@
 """Logs as people save them from a spreadsheet or a serial monitor."""
 
-import csv
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
 
 import numpy as np
 
 from servo_rl.backend import Array
 from servo_rl.calibration.log_facts import Facts, foreign_log
-from servo_rl.calibration.log_names import ANGLE_UNITS, COLUMNS, FACTS, meaning
+from servo_rl.calibration.log_names import ANGLE_UNITS, COLUMNS, CONTROL_OF_COLUMN, FACTS, meaning
+from servo_rl.calibration.log_table import GROUPED, Column, decimal_mark, parse_number, read_table, split
 from servo_rl.calibration.motors import find_motor
 from servo_rl.errors import SetupError
 from servo_rl.recording import Log
-from servo_rl.servos.models import Control
 
-MAX_TITLE_LINES = 200
-MAX_LINE_LENGTH = 10_000
-DELIMITERS = "\t;,| "
-CONTROL_OF_COLUMN: dict[str, Control] = {"goal": "position", "duty": "pwm", "current": "current"}
 SWITCH = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "on", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "off", "no", "n"), False),
 }
-_MONITOR_STAMP = re.compile(r"^\d\d:\d\d:\d\d[.:]\d{3} -> ?")  # the Arduino serial monitor's
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")  # 1,234 may be a thousand or about one
 _FACT = re.compile(r"([^\W\d][\w ()\[\]-]{0,40}?)\s*[:=]\s*([^:=]+?)(?=\s*$|\s*[;|\t]|,(?!\d)|\s+[\w-]+\s*[:=])")
 
 
-class Column(NamedTuple):
-    name: str
-    unit: str
-    cells: list[str]
-    lines: list[int]
-
-    def refuse(self, row: int, problem: str) -> SetupError:
-        return SetupError(f"line {self.lines[row]}, column {self.name!r}: {self.cells[row][:40]!r} {problem}")
-
-
 def read_csv(text: str, options: Facts) -> Log:
-    lines = [_MONITOR_STAMP.sub("", line) for line in text.splitlines()]
-    if any(len(line) > MAX_LINE_LENGTH for line in lines):
-        raise SetupError(f"a line is over {MAX_LINE_LENGTH} characters long. Check that it is the right file.")
-    start, delimiter = _find_header(lines)
-    table = _table(lines, start, delimiter)
-    columns = _by_meaning(table)
+    table = read_table(text)
+    columns = _by_meaning(table.columns)
     numeric = [column for key, column in columns.items() if key != "torque_on" and not _is_clock(column)]
-    mark = _decimal_mark(numeric, delimiter)
-    facts = _facts([*_column_facts(table), *_title_facts(lines[:start], delimiter)]).completed(options)
+    mark = decimal_mark(numeric, table.delimiter)
+    facts = _facts([*_column_facts(table.columns), *_title_facts(table.title, table.delimiter)]).completed(options)
     command = next(key for key in CONTROL_OF_COLUMN if key in columns)
 
     def values(key: str, default_unit: str | None) -> Array:
@@ -63,63 +41,6 @@ def read_csv(text: str, options: Facts) -> Log:
         values(command, facts.angle_unit if command == "goal" else None),
         _switches(columns["torque_on"]) if "torque_on" in columns else None,
     )
-
-
-def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    for line in lines:
-        trimmed = line.strip() if delimiter == " " else line
-        yield [cell.strip() for cell in next(csv.reader([trimmed], delimiter=delimiter, skipinitialspace=True))]
-
-
-def _find_header(lines: list[str]) -> tuple[int, str]:
-    """The first line that names a time, an angle and a command, and what separates its names."""
-    nearest: tuple[set[str], list[str]] = (set(), [])
-    for index, line in enumerate(lines[:MAX_TITLE_LINES]):
-        for delimiter in DELIMITERS:
-            (names,) = _split([line], delimiter)
-            found = {known[0] for name in names if (known := meaning(name, COLUMNS))}
-            found = {"goal" if key in CONTROL_OF_COLUMN else key for key in found} - {"torque_on"}
-            if len(found) == 3 and (delimiter != " " or _numbers_follow(lines, index)):
-                return index, delimiter
-            if len(found) > len(nearest[0]) and delimiter != " ":
-                nearest = found, names
-    missing = " or ".join(key for key in ("time", "angle", "goal") if key not in nearest[0])
-    seen = f" among {', '.join(map(repr, nearest[1][:12]))}" if nearest[0] else ""
-    raise SetupError(f"found no {missing} column{seen}. Name the columns in a row such as time_s,goal_deg,angle_deg.")
-
-
-def _numbers_follow(lines: list[str], index: int) -> bool:
-    """Tells a header with spaces between its names from a title such as "goal and angle over time"."""
-    following = next((line for line in lines[index + 1 :] if line.strip()), "")
-    return bool(re.match(r"\s*[-+\d][\d.,:]* +[-+\d]", following))
-
-
-def _table(lines: list[str], start: int, delimiter: str) -> list[Column]:
-    names, *rest = _split([lines[start].lstrip("# "), *lines[start + 1 :]], delimiter)
-    rows = {
-        number: cells
-        for number, cells in enumerate(rest, start + 2)
-        if any(cells) and not cells[0].startswith("#") and cells != names
-    }
-    if rows and not re.search(r"\d", "".join(rows[min(rows)])):  # a row of units
-        units = rows.pop(min(rows))
-        names = [f"{name} {unit}".strip() for name, unit in zip(names, units + [""] * len(names), strict=False)]
-    if len(rows) > 1 and len(rows[max(rows)]) < len(rows[sorted(rows)[-2]]):  # the capture ended in mid-line
-        del rows[max(rows)]
-    if not rows:
-        raise SetupError("there are no rows below the column names. Check that it is the right file.")
-    for number, cells in rows.items():
-        if any(cells[len(names) :]):
-            raise SetupError(
-                f"line {number} has {len(cells)} values for {len(names)} columns. With decimal commas, separate the "
-                "columns by semicolons."
-            )
-    numbers = list(rows)
-    return [
-        Column(name, "", [cells[index] if index < len(cells) else "" for cells in rows.values()], numbers)
-        for index, name in enumerate(names)
-        if meaning(name, COLUMNS | FACTS) or name.casefold() == "torque"
-    ]
 
 
 def _by_meaning(table: list[Column]) -> dict[str, Column]:
@@ -144,33 +65,6 @@ def _is_torque_switch(column: Column) -> bool:
     }
 
 
-def _decimal_mark(columns: list[Column], delimiter: str) -> str:
-    """One mark for the whole file, from the numbers that can be read in only one way."""
-    marks: dict[str, tuple[Column, int]] = {}
-    unsure = None
-    for column in columns:
-        for row, cell in enumerate(column.cells):
-            last = max(cell.rfind(","), cell.rfind("."))
-            if last >= 0 and _GROUPED.fullmatch(cell) and not ("," in cell and "." in cell):
-                unsure = unsure or (column, row)
-            elif last >= 0:
-                marks.setdefault(cell[last], (column, row))
-    if len(marks) == 2:
-        column, row = marks[","]
-        raise column.refuse(row, "has a decimal comma, but other numbers have a point. Use one or the other.")
-    if unsure and not marks and (delimiter == ";" or "," in unsure[0].cells[unsure[1]]):
-        raise unsure[0].refuse(unsure[1], "could have a decimal mark or a thousands separator. Save it without either.")
-    return next(iter(marks), ".")
-
-
-def _number(cell: str, mark: str) -> float:
-    plain = re.sub(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3})", "", cell).replace("−", "-")
-    try:
-        return float(plain.replace("," if mark == "." else ".", "").replace(",", "."))
-    except ValueError:
-        return math.nan
-
-
 def _in_si(column: Column, key: str, unit: str | None, mark: str, facts: Facts) -> Array:
     if not unit:
         example, option = {
@@ -179,7 +73,7 @@ def _in_si(column: Column, key: str, unit: str | None, mark: str, facts: Facts) 
             "current": ("goal_current_ma or goal_current_a", ""),
         }.get(key, (f"{key}_deg, {key}_rad or {key}_counts", ", or pass --angle-unit"))
         raise SetupError(f"the column {column.name!r} names no unit. Call it {example}{option}.")
-    numbers = np.array([_number(cell, mark) for cell in column.cells])
+    numbers: Array = np.array([parse_number(cell, mark) for cell in column.cells])
     if not np.isfinite(numbers).all():
         raise column.refuse(int(np.isfinite(numbers).argmin()), "is not a number. Correct or remove that line.")
     if key == "time" and (np.diff(numbers) < 0).any():
@@ -226,12 +120,12 @@ def _column_facts(table: list[Column]) -> Iterator[tuple[str, str]]:
 def _title_facts(lines: list[str], delimiter: str) -> Iterator[tuple[str, str]]:
     """From "# kp: 400", "model=XL330, vin=5 V", or a name in one cell and its value in the next."""
     for line in lines:
-        (cells,) = _split([line.lstrip("#/ ")], delimiter)
+        cells = split(line.lstrip("#/ "), delimiter)
         cells = [cell.lstrip("#/ ") for cell in cells if cell]
         if len(cells) == 2 and meaning(cells[0], FACTS) and not re.search(r"[:=].", cells[0]):
             yield cells[0], cells[1]
         else:
-            yield from _FACT.findall(line.replace('"', "").rstrip(delimiter))
+            yield from _FACT.findall(line[:500].replace('"', "").rstrip(delimiter))
 
 
 def _facts(pairs: list[tuple[str, str]]) -> Facts:
@@ -245,8 +139,8 @@ def _facts(pairs: list[tuple[str, str]]) -> Facts:
             continue
         parts = re.fullmatch(r"([-+]?[\d.,]+(?:[eE][-+]?\d+)?)\s*([A-Za-z%]*)", value)
         unit = (parts[2].lower().replace("%", "percent") or unit) if parts else unit
-        number = _number(parts[1], "," if "," in parts[1] else ".") if parts else math.nan
-        if math.isnan(number) or (key in ("kp", "ki", "kd") and _GROUPED.fullmatch(value)):
+        number = parse_number(parts[1], "," if "," in parts[1] else ".") if parts else math.nan
+        if math.isnan(number) or (key in ("kp", "ki", "kd") and GROUPED.fullmatch(value)):
             raise SetupError(f"{name} is {value!r}, which is not a plain number. Correct it.")
         if unit not in FACTS[key].units:
             units = " or ".join(filter(None, FACTS[key].units)) or "no unit"

@@ -1,7 +1,7 @@
 """What a log from another program must say about its servo and load, and the `Log` made from that."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from servo_rl.errors import SetupError
 from servo_rl.recording import Log
 from servo_rl.servos.models import Control, Gains
 from servo_rl.servos.parameters import GRAVITY_M_S2, Load
+
+HIGHEST_SUPPLY_V = 30.0
 
 
 class Facts(NamedTuple):
@@ -27,10 +29,12 @@ class Facts(NamedTuple):
     kd: float | None = None
     arm_mass_kg: float | None = None
     max_effort: float | None = None
+    twin_model: str | None = None  # that of the twin being replayed, for a log that names none
 
     def completed(self, options: "Facts") -> "Facts":
-        """Options supply what the log leaves out, so one set of them can serve logs that differ."""
-        return options._replace(**{name: value for name, value in self._asdict().items() if value is not None})
+        """Options supply what the log leaves out, so one set can serve logs that differ. Their model overrides."""
+        said: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
+        return options._replace(**said)._replace(model=options.model or self.model or options.twin_model)
 
     def required_model(self) -> str:
         if not self.model:

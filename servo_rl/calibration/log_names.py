@@ -4,6 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
+from servo_rl.servos.models import Control
+
 ANGLE_UNITS = {
     **dict.fromkeys(("rad", "rads", "radian", "radians"), 1.0),
     **dict.fromkeys(("deg", "degs", "degree", "degrees"), math.pi / 180),
@@ -36,6 +38,7 @@ COLUMNS = {
     "current": Quantity(f"({_WANTED}) current|current ({_WANTED})", {"a": 1.0, "ma": 1e-3}),
     "torque_on": Quantity("torque (on|enabled?)|enabled?", {"": 1.0}),
 }
+CONTROL_OF_COLUMN: dict[str, Control] = {"goal": "position", "duty": "pwm", "current": "current"}
 FACTS = {
     "model": Quantity("(servo )?model|motor|servo", {"": 1.0}),
     "kp": Quantity("k ?p|(position )?p gain|gain", {"": 1.0}),

@@ -11,7 +11,7 @@ import numpy as np
 
 from servo_rl.calibration.log_bam import read_bam
 from servo_rl.calibration.log_csv import read_csv
-from servo_rl.calibration.log_facts import Facts
+from servo_rl.calibration.log_facts import HIGHEST_SUPPLY_V, Facts
 from servo_rl.errors import SetupError
 from servo_rl.files import MEGABYTE, check_version, decode, read_bytes
 from servo_rl.recording import FORMAT_VERSION, Log, parse_log
@@ -90,7 +90,7 @@ def _check(log: Log) -> None:
     header = [log.supply_v, log.profile_speed_rad_s, log.start_speed_rad_s, *log.gains, *(log.load or ())]
     if not all((np.abs(values) < 1e9).all() for values in (*columns[:4], np.array(header, float))):
         raise SetupError("a value is NaN or absurdly large. Correct it or leave the log out.")
-    if not 1 <= log.supply_v <= 60:
+    if not 1 <= log.supply_v <= HIGHEST_SUPPLY_V:
         raise SetupError(f"a supply of {log.supply_v:g} cannot be in volts. Correct it.")
     if log.effort_cap.max(initial=0) > 1 or (log.control == "pwm" and np.abs(log.setpoint).max(initial=0) > 1):
         raise SetupError("a duty or an effort is over 100%. Check its unit.")

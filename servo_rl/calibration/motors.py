@@ -7,7 +7,7 @@ from typing import NamedTuple
 from servo_rl.bench.twin import Twin
 from servo_rl.errors import SetupError
 from servo_rl.recording import Log
-from servo_rl.servos.models import ServoModel, find_model
+from servo_rl.servos.models import MODELS, ServoModel, find_model
 
 _FEETECH = re.compile(r"(sts?|scs|sms?|hls?)\d+")
 
@@ -23,15 +23,22 @@ class Motor(NamedTuple):
 
 def find_motor(name: str, supply_v: float | None = None) -> Motor:
     """Takes our models' names, BAM's, and those of other Feetech servos, which share the STS3215's control law."""
-    bare = re.sub(r"[^a-z0-9]|dynamixel|feetech|waveshare", "", name.lower())
+    bare = _bare(name)
     if bare == "sts3215" and supply_v and supply_v > 9:  # BAM has one name for both windings
         bare += "12v"
     try:
         model = find_model("XL330-M288" if bare == "xl330" else bare)
     except SetupError:
-        model = find_model("STS3215" if _FEETECH.match(bare) else name)
-        return Motor(bare.upper(), model)
+        relatives = [each for each in MODELS if len(bare) >= 4 and _bare(each).startswith(bare)]
+        if len(relatives) != 1:
+            relative = "STS3215" if _FEETECH.match(bare) else next(iter(relatives), name)
+            return Motor(bare.upper(), find_model(relative))
+        model = MODELS[relatives[0]]
     return Motor(model.name, model)
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[^a-z0-9]|dynamixel|feetech|waveshare", "", name[:100].lower())
 
 
 def motor_of(logs: Sequence[Log], twin: Twin | None = None) -> Motor:

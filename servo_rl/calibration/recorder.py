@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from servo_rl.backend import Array, Backend, Reading
+from servo_rl.backend import Backend, Reading
 from servo_rl.bench import Bench, Joint
 from servo_rl.calibration import exercise
 from servo_rl.calibration.exercise import Move
 from servo_rl.calibration.supply import SupplyWatch
-from servo_rl.events import Motion, Progress
+from servo_rl.env.motion import MotionReporter
+from servo_rl.events import Progress
 from servo_rl.monitor import Monitor
 from servo_rl.recording import Log, logs_from
 from servo_rl.servos.models import Control
@@ -36,6 +37,7 @@ class Recorder:
         self.fitted: list[Log] = []
         self.held_out: list[Log] = []
         self._monitor, self._emulated = monitor, emulated
+        self._motion = MotionReporter(bench, monitor)
 
     def record(self, backend: Backend, bench: Bench, part: Part) -> None:
         """While one joint moves the other is held at zero, the pose for which a `Load` is defined."""
@@ -96,7 +98,7 @@ class Recorder:
         self._reading = self._backend.step(request)
         self.supply.observe(self._reading, self._control)
         goal_rad = request if self._control == "position" else self._reading.angle_rad
-        self._monitor.emit(_motion(bench, self._reading.angle_rad, goal_rad))
+        self._motion.report(self._reading.angle_rad, goal_rad)
         return [*resumed, self._reading]
 
     def _holding(self, index: int) -> Move:
@@ -109,12 +111,6 @@ class Recorder:
 
 def _parked_rad(joint: Joint) -> float:
     return min(max(0.0, joint.low_rad), joint.high_rad)
-
-
-def _motion(bench: Bench, angle_rad: Array, goal_rad: Array) -> Motion:
-    ranges = [None if j.continuous else [math.degrees(j.low_rad), math.degrees(j.high_rad)] for j in bench.joints]
-    angle_deg, goal_deg = np.degrees([angle_rad[0], goal_rad[0]]).round(2).tolist()
-    return Motion([joint.name for joint in bench.joints], angle_deg, goal_deg, ranges)
 
 
 def _unbroken(readings: list[Reading], period_s: float) -> list[list[Reading]]:

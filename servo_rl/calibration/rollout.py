@@ -24,9 +24,8 @@ RUNAWAY_RAD_S = 200.0  # keeps an absurd candidate finite
 # A block holds a row per field and a column per candidate, so that a loop over candidates compiles to SIMD.
 _FIELDS = (*Actuator._fields, *Load._fields, *(STATE.names or ()), "angle_rad", "speed_rad_s")
 _LOAD_ROW, _STATE_ROW = len(Actuator._fields), len(Actuator._fields) + len(Load._fields)
-_LANE = from_dtype(
-    np.dtype({"names": _FIELDS, "formats": ["f8"] * len(_FIELDS), "offsets": 8 * LANES * np.arange(len(_FIELDS))})
-)
+_OFFSETS = [8 * LANES * row for row in range(len(_FIELDS))]
+_LANE = from_dtype(np.dtype({"names": _FIELDS, "formats": ["f8"] * len(_FIELDS), "offsets": _OFFSETS}))
 _HEADER = np.dtype(
     [
         *(
@@ -85,14 +84,19 @@ def _commands(log: Log) -> Array:
 
     def means(values: Array) -> Array:
         integral = np.append(0.0, np.cumsum(values * np.diff(ends_s)))
-        return np.diff(np.interp(edges_s, ends_s, integral)) / STEP_S
+        return np.asarray(np.diff(np.interp(edges_s, ends_s, integral)) / STEP_S)
 
     modes = np.where(means(log.torque_on.astype(float)) > 0.5, MODES[log.control], OFF)
-    return np.column_stack([modes, means(log.setpoint), means(log.effort_cap)])
+    setpoints = means(log.setpoint)
+    if log.control == "position" and log.profile_speed_rad_s > 0:
+        at_edges = log.setpoint[np.searchsorted(time_s, edges_s + 1e-9) - 1]
+        stride_rad = log.profile_speed_rad_s * STEP_S
+        shares = stride_rad / np.maximum(np.abs(np.diff(at_edges)), stride_rad)
+        setpoints = at_edges[:-1] + shares * (setpoints - at_edges[:-1])
+    return np.column_stack([modes, setpoints, means(log.effort_cap)])
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _lane(_typing: Any, block: Any, column: Any) -> Any:
+def _lane_code(_typing: Any, block: Any, column: Any) -> Any:
     """A column of a block as a record, which is the form that the actuator model takes."""
 
     def address(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
@@ -100,6 +104,9 @@ def _lane(_typing: Any, block: Any, column: Any) -> Any:
         return builder.bitcast(first, context.get_value_type(_LANE))
 
     return _LANE(block, column), address
+
+
+_lane: Any = intrinsic(_lane_code)
 
 
 @kernel

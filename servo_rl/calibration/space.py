@@ -38,7 +38,8 @@ class Space:
         self.terms += _rig_terms(rig, stall_nm) if rig else []
         self.lowest = np.array([_deviations(term, term.low) for term in self.terms])
         self.highest = np.array([_deviations(term, term.high) for term in self.terms])
-        self._centres, self._spreads, _, _, self._logarithmic = np.array([term[1:] for term in self.terms]).T[..., None]
+        columns = np.array([term[1:] for term in self.terms]).T[..., None]
+        self._centres, self._spreads, self._lows, self._highs, self._logarithmic = columns
 
     def without_gravity(self) -> "Space":
         """The part of this space in which the fitted load turns in a level plane."""
@@ -56,7 +57,7 @@ class Space:
         """From [candidates, terms]."""
         steps = self._spreads * points.T
         rows = np.where(self._logarithmic, self._centres * np.exp(steps * self._logarithmic), self._centres + steps)
-        values = dict(zip((term.name for term in self.terms), np.maximum(rows, self._lows), strict=True))
+        values = dict(zip((term.name for term in self.terms), rows.clip(self._lows, self._highs), strict=True))
         strength = self._servo.resistance_ohm / values["resistance_ohm"]
         values["saturation_per_a"] = values["saturation_per_a"] / strength
         for name in values.keys() & _SCALED:
@@ -67,10 +68,6 @@ class Space:
         rig = [zero, values.get("rig_nm", zero), values.get("mount_rad", zero), zero]
         actuator = [values.get(name, zero + fixed) for name, fixed in self._servo._asdict().items()]
         return Candidates(np.array(actuator), np.array(load), np.array(rig))
-
-    @property
-    def _lows(self) -> Array:
-        return np.array([[term.low] for term in self.terms])
 
 
 def _deviations(term: Term, value: float) -> float:
@@ -104,6 +101,7 @@ def _servo_terms(servo: Actuator, stall_nm: float, doubt: float) -> list[Term]:
         Term("boost_duty", servo.boost_duty, 0.02, -0.1, 0.1),
         amount("saturation_per_a", 0.4 * servo.kt_nm_a / stall_nm),
         Term("friction_bias", servo.friction_bias, 0.1, -0.5, 0.5),
+        amount("goal_s_per_rad", 0.1, 0.5),
         amount("backlash_rad", 0.01, 0.05),
     ]
 

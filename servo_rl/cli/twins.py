@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 BUILT_IN_BENCH_FOLDER = Path("runs/identify")
 
 Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Our logs, BAM's JSON or CSV, or folders of them.")]
-Model = Annotated[str | None, Option(help="The servo, for logs that do not name it.")]
+Model = Annotated[str | None, Option(help="The servo of a CSV or BAM log.")]
 Kp = Annotated[float | None, Option(help="The P gain register, for logs that do not give it.")]
 SupplyV = Annotated[float | None, Option(help="The supply voltage, for logs that do not give it.")]
 MassKg = Annotated[float | None, Option(help="A mass that hangs straight down at zero, for logs that name no load.")]
@@ -118,7 +118,7 @@ def replay(
         from servo_rl.calibration.replay import replay
 
         loaded = load_twin(twin)
-        facts = Facts(model or loaded.model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit)
+        facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit, twin_model=loaded.model)
         read = read_logs(logs, facts, skip=twin)
         monitor.outcome |= _score(replay(loaded, list(read.values())), list(read), plot)
 
@@ -170,8 +170,8 @@ def _tell_identified(found: "Identified", stored: dict[str, "Stored"]) -> None:
     for joint in found.bench.joints:
         files, servo, load = stored[joint.name], joint.actuator, joint.load
         say(
-            f"{joint.name}: {found.held_out[joint.name].mae_deg:.2f} degrees of error on motion that the fit never saw.",
-            f"  Load {load.gravity_nm:.3f} N m and {load.inertia_kg_m2:.5f} kg m2, friction "
+            f"{joint.name}: {found.held_out[joint.name].mae_deg:.2f} degrees of error on unseen motion.",
+            f"  Load about {load.gravity_nm:.3f} N m and {load.inertia_kg_m2:.5f} kg m2, friction "
             f"{servo.coulomb_nm + servo.stribeck_nm:.4f} N m, delay {1000 * max(servo.delay_s, 0):.0f} ms, "
             f"backlash {math.degrees(servo.backlash_rad):.2f} degrees.",
             f"  Wrote {files.twin} and {files.twin.with_suffix('.png')}.",

@@ -36,6 +36,7 @@ class Actuator(NamedTuple):
     saturation_per_a: float = 0.0  # torque is kt · current / (1 + this · |current|)
     friction_bias: float = 0.0  # friction is this share higher forwards, and as much lower backwards
     backlash_rad: float = 0.0  # the output's whole play
+    goal_s_per_rad: float = 0.0  # the least time in which the firmware moves its inner goal by a radian
 
 
 class Load(NamedTuple):

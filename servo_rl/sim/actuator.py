@@ -48,9 +48,9 @@ STATE = np.dtype(
 
 
 @inline
-def _follow_profile(firmware: Any, state: Any, step_s: float) -> None:
+def _follow_profile(servo: Any, firmware: Any, state: Any, step_s: float) -> None:
     remaining_rad = state.setpoint - state.profile_rad
-    speed_rad_s = remaining_rad / step_s
+    speed_rad_s = remaining_rad / max(step_s, abs(remaining_rad) * servo.goal_s_per_rad)
     if firmware.profile_speed_rad_s > 0:
         speed_rad_s = clip(speed_rad_s, firmware.profile_speed_rad_s)
         acceleration = firmware.profile_acceleration_rad_s2
@@ -73,7 +73,7 @@ def motor_torque(servo: Any, firmware: Any, state: Any, angle_rad: float, speed_
     """Run the firmware for one step, and return the motor's torque."""
     back_emf_v = servo.kt_nm_a * (speed_rad_s - state.slip_rad_s)
     if firmware.mode == POSITION:
-        _follow_profile(firmware, state, step_s)
+        _follow_profile(servo, firmware, state, step_s)
         error_rad = state.profile_rad - angle_rad
         state.integral_duty = clip(state.integral_duty + firmware.i_gain * error_rad * step_s, state.effort_cap)
         duty = servo.gain_ratio * firmware.p_gain * error_rad + state.integral_duty

@@ -11,6 +11,7 @@ from servo_rl.servos.models import Control
 from servo_rl.servos.parameters import ACTUATOR, MAX_DELAY_S
 from servo_rl.sim.actuator import FIRMWARE, MAX_STEP_S, MODES, POSITION, STATE
 from servo_rl.sim.jit import inline
+from servo_rl.sim.smooth import clip
 
 
 class Servos(NamedTuple):
@@ -74,5 +75,8 @@ def deliver(servos: Any, rig: int, joint: int, elapsed_s: float, step_s: float =
         slot += 1
     late = min(max(1 - (servos.ages_s[slot] - needed_age_s) / step_s, 0.0), 1.0)
     new, old, state = (slot, rig, joint), (slot + 1, rig, joint), servos.states[rig, joint]
-    state.setpoint = servos.setpoints[new] + late * (servos.setpoints[old] - servos.setpoints[new])
+    change, firmware = servos.setpoints[new] - servos.setpoints[old], servos.firmware[joint]
+    if firmware.mode == POSITION and firmware.profile_speed_rad_s > 0:  # or it would set off at full speed too early
+        change = clip(change, firmware.profile_speed_rad_s * step_s)
+    state.setpoint = servos.setpoints[old] + (1 - late) * change if late > 1e-9 else servos.setpoints[new]
     state.effort_cap = servos.effort_caps[new] + late * (servos.effort_caps[old] - servos.effort_caps[new])
