@@ -14,6 +14,7 @@ from servo_rl.env.backends import open_backend
 from servo_rl.env.episodes import Episodes
 from servo_rl.errors import SetupError, suggest
 from servo_rl.servos.models import Control
+from servo_rl.sim.bullet_client import window_available
 from servo_rl.tasks import Task, find_task
 from servo_rl.tasks.base import Observation
 
@@ -52,7 +53,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         self.observation_space, self.action_space = spaces_of(self.task)
         self.render_mode = render_mode
         # Only PyBullet draws, and Gymnasium's checker tries every mode that an env lists.
-        modes = self.metadata["render_modes"] if backend == "bullet" else []
+        modes = ["rgb_array", *["human"] * window_available()] if backend == "bullet" else []
         self.metadata = {"render_modes": modes, "render_fps": bench.rate_hz}  # type: ignore[misc]
         self._rig_rng = np.random.default_rng()
         self.backend = open_backend(

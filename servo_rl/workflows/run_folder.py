@@ -22,11 +22,12 @@ from servo_rl.workflows.journal import journal
 FORMAT_VERSION = 1
 LIBRARIES = ("servo-rl", "numpy", "gymnasium", "stable-baselines3", "torch", "numba", "pybullet", "dynamixel-sdk")
 TRACED_EPISODES = 3
+FILES_BEFORE_ANY_WORK = {"run.json", "events.jsonl", "standing.json", POLICY_FILE}  # work adds logs/ or stages/
 
 
 class RunFolder:
-    def __init__(self, path: Path, record: dict[str, Any]) -> None:
-        self.path, self.record = path, record
+    def __init__(self, path: Path, record: dict[str, Any], is_new: bool = False) -> None:
+        self.path, self.record, self._is_new = path, record, is_new
         self.policy_path = path / POLICY_FILE
         self.logs_path = path / "logs"
         self.events_path = path / "events.jsonl"
@@ -38,7 +39,7 @@ class RunFolder:
         out = out or unused_folder(label)
         if out.exists() and (out.is_file() or any(out.iterdir())):
             raise SetupError(f"{out} already exists, and was left alone. Choose another --out.")
-        folder = cls(out, {"versions": _versions()})
+        folder = cls(out, {"versions": _versions()}, is_new=True)
         folder.update(**record)
         return folder
 
@@ -71,11 +72,23 @@ class RunFolder:
         try:
             with journal(monitor, self.events_path), monitor.narrating(started):
                 yield
-        except BaseException:
-            with suppress(SetupError):  # a full disk must not hide why the run stopped
+        except BaseException as error:
+            with suppress(SetupError, OSError):  # a full disk must not hide why the run stopped
                 self.update(result=monitor.outcome)
+                if isinstance(error, SetupError) and self._discard_if_unused():
+                    monitor.outcome.clear()
             raise
         self.update(result=monitor.outcome)
+
+    def _discard_if_unused(self) -> bool:
+        """A run that never began leaves no folder, so the same command works once the port or the pose is put right."""
+        files = list(self.path.iterdir())
+        if not self._is_new or not {file.name for file in files} <= FILES_BEFORE_ANY_WORK:
+            return False
+        for file in files:
+            file.unlink()
+        self.path.rmdir()
+        return True
 
 
 def unused_folder(label: str) -> Path:

@@ -10,7 +10,7 @@ from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
 import servo_rl
 from servo_rl.bench.file import parse_bench
-from servo_rl.sim.bullet import bullet_available
+from servo_rl.sim.bullet_client import bullet_available
 
 IDS = ["ServoReach-v0", "ServoSettle-v0", "ServoTrack-v0", "ServoSwingUp-v0", "ServoArm-v0"]
 BULLET = pytest.param("bullet", marks=pytest.mark.skipif(not bullet_available(), reason="PyBullet is not installed"))
@@ -33,7 +33,8 @@ def family_bench(model):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("env_id", IDS)
-def test_both_env_checkers_pass_without_a_warning(env_id, backend):
+def test_both_env_checkers_pass_without_a_warning(env_id, backend, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
     with gymnasium.make(env_id, backend=backend) as env, warnings.catch_warnings():
         warnings.simplefilter("error")
         check_env(env.unwrapped)

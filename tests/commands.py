@@ -1,0 +1,45 @@
+"""Running `servo-rl` as a user does."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from typer.testing import CliRunner
+
+from servo_rl.cli import app
+
+SERVO_RL = [sys.executable, "-m", "servo_rl"]
+BENCH = """\
+baud = 1000000
+
+[[servo]]
+name = "elbow"
+model = "XL330-M288"
+range_deg = [-60, 60]
+
+[servo.load]
+mass_kg = 0.08
+length_m = 0.10
+vertical = true
+"""
+
+
+def invoke(*arguments, stdin=None):
+    return CliRunner().invoke(app, [str(each) for each in arguments], input=stdin, catch_exceptions=False)
+
+
+def outcome_of(*arguments, exit_code=0, stdin=None):
+    result = invoke(*arguments, "--json", stdin=stdin)
+    assert result.exit_code == exit_code, result.stderr
+    return json.loads(result.stdout)
+
+
+@contextmanager
+def emulator_process(*arguments):
+    """Yields the port of `servo-rl emulate`, run in a process of its own."""
+    with subprocess.Popen([*SERVO_RL, "emulate", *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield json.loads(process.stdout.readline())["port"]
+        finally:
+            process.kill()

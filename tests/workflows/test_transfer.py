@@ -1,0 +1,86 @@
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from benchmarks.shield import lever
+from benchmarks.transfer import cogging_and_drift, transfer
+from servo_rl.bench.builtin import builtin_bench
+from servo_rl.bench.twin import Member, Twin
+from tests.commands import BENCH, emulator_process, invoke, outcome_of
+
+FAMILY_LOADS_KG = {"XL-320": 0.03, "AX-12A": 0.15, "MX-64": 0.15, "STS3215": 0.15}
+
+
+def test_the_demo_solves_both_tasks_and_says_that_the_servo_is_emulated():
+    result = invoke("demo")
+    assert result.exit_code == 0
+    assert result.stdout.count("Solved.") == 2
+    assert "no hardware moved" in result.stdout
+    assert "<html" in Path("runs/demo/report.html").read_text("utf-8")
+    record = json.loads(Path("runs/demo/run.json").read_text())
+    assert {"settings", "seed", "versions", "evaluations", "wear", "firmware"} <= record.keys()
+    assert outcome_of("replay", "runs/demo/servo-1.twin.json", "runs/demo/reach")["mae_deg"] < 0.5
+
+
+def test_track_transfers_to_a_load_half_as_heavy_again_as_declared():
+    run = transfer("track", seed=0, load_factor=1.5, judged_episodes=10)
+    assert run.claims_solved
+    assert run.gain >= 5
+    assert run.torque_s <= 60
+    assert run.travel_ratio <= 1.15
+
+
+def test_track_holds_on_a_servo_that_the_model_cannot_express():
+    run = transfer("track", seed=1, extra_torque_nm=cogging_and_drift, judged_episodes=10)
+    assert run.claims_solved
+    assert run.success_rate == 1
+
+
+@pytest.mark.parametrize("task", ["settle", "swingup", "arm"])
+def test_the_other_tasks_transfer(task):
+    run = transfer(task, seed=2, judged_episodes=10)
+    assert run.claims_solved
+    assert run.success_rate >= 0.9
+
+
+@pytest.mark.parametrize("task", ["reach", "track"])
+@pytest.mark.parametrize("model", FAMILY_LOADS_KG)
+def test_every_family_transfers(model, task):
+    bench = lever(model, mass_kg=FAMILY_LOADS_KG[model], length_m=0.1, vertical=True)
+    run = transfer(task, seed=3, bench=bench, judged_episodes=10)
+    assert run.claims_solved
+    assert run.success_rate >= 0.9
+
+
+def test_a_stale_twin_is_refitted_on_what_the_servo_did():
+    bench = builtin_bench()
+    (joint,) = bench.joints
+    unloaded = Twin(joint.model.name, (Member(joint.actuator, joint.load._replace(gravity_nm=0.01)),), 0.1)
+    run = transfer("reach", seed=4, bench=replace(bench, joints=(replace(joint, twin=unloaded),)), load_factor=7)
+    assert run.rounds == 2
+    assert run.claims_solved
+    assert run.success_rate >= 0.9
+
+
+def test_a_policy_that_fails_in_simulation_never_reaches_the_servo(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pybullet", None)
+    too_heavy = BENCH.replace("0.08", "0.2")
+    Path("bench.toml").write_text(too_heavy)
+    outcome = outcome_of("transfer", "reach", "--bench", "bench.toml", "--backend", "mock")
+    assert (outcome["solved"], outcome["stopped"]) == (False, "failed in simulation")
+    assert list(outcome["evaluations"]) == ["fast"]
+    assert outcome["skipped"] == ["the check in PyBullet"]
+    assert outcome["servo_seconds"] < 20  # the exercise alone
+    assert Path("bench.toml").read_text() == too_heavy
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize(("task", "episodes"), [("reach", 5), ("track", 1)])
+def test_a_simulated_policy_drives_a_different_servo_in_another_process(task, episodes):
+    policy = outcome_of("train", task)["policy"]
+    with emulator_process("--bench", "bench.toml", "--motor-scale", 1.15, "--friction-scale", 1.15) as port:
+        on_servo = ("--backend", "servo", "--bench", "bench.toml", "--port", port)
+        assert outcome_of("eval", policy, *on_servo, "--episodes", episodes)["solved"]
