@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+import numpy as np
 import optuna
 
 from servo_rl.learning.coach import Diverged, Learned
@@ -29,11 +30,11 @@ SMALLER_WHEN_LEAN = ("n_envs", "half_rate_steps", "eval_steps")
 MULTIPLES_OF_8 = ("actor_width", "critic_width")
 
 FIRST_SEED = 1_000_000  # far from the seeds that people type
-MERIT_POINTS = 10.0
+GAIN_POINTS = 0.15  # for each `min_gain` of return
 WEAR_POINTS = 2.0  # for each doubling
 LEAST_WEAR = 1e-4  # of a day's budget in an episode, so that standing still wins nothing
-UNSOLVED_POINTS = 10.0
-FIRST_CAP_S, LEAST_CAP_S, CAP_OVER_BEST = 60.0, 2.0, {"time": 3, "steps": 10}
+UNSOLVED_POINTS, FAILURE_POINTS = 5.0, 30.0
+FIRST_CAP_S, LEAST_CAP_S, CAP_OVER_BEST = 60.0, 2.0, {"time": 2, "steps": 10}
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,25 @@ class Search:
                 )  # fmt: skip
             except Diverged:
                 raise optuna.TrialPruned from None
-            score = statistics.fmean(points(run, self.task, self.objective) for run in runs)
+            score = statistics.fmean(self.points(run) for run in runs)
             trial.report(score, index)
             if index + 1 < self.seeds and "recipe" not in trial.user_attrs and trial.should_prune():
                 raise optuna.TrialPruned
         trial.set_user_attr("seconds", max(run.seconds for run in runs))
         trial.set_user_attr("solved", all(run.solved for run in runs))
         return score
+
+    def points(self, run: Learned) -> float:
+        """Lower is better. Twice the cost adds one point, twice the wear two, and a higher return takes points off."""
+        solved_steps, solved_s = run.solved_at or (run.steps, run.seconds)
+        # Both count: how soon it is solved, and how long the user waits for the end.
+        cost = max(solved_steps, 1) * run.steps if self.objective == "steps" else solved_s * run.seconds
+        rollouts, budget = run.result.rollouts, self.task.bench.budget
+        wear = np.degrees(rollouts.travel_rad) / budget.travel_deg + rollouts.reversals / budget.reversals
+        points = math.log2(cost) / 2 + WEAR_POINTS * math.log2(1 + wear.mean() / LEAST_WEAR)
+        if not judged_by_return(self.task):
+            points += UNSOLVED_POINTS * (not run.solved) + FAILURE_POINTS * (1 - run.result.success_rate)
+        return points - GAIN_POINTS * run.merit / self.recipe.min_gain
 
     def _searched(self) -> list[str]:
         values = asdict(self.recipe)
@@ -106,15 +119,3 @@ class Search:
             return FIRST_CAP_S
         best_s: float = min(good, key=lambda each: each.values[0]).user_attrs["seconds"]
         return max(LEAST_CAP_S, CAP_OVER_BEST[self.objective] * best_s)
-
-
-def points(run: Learned, task: Task, objective: Objective) -> float:
-    """Lower is better. Twice the cost adds one point, twice the wear two, and a higher return takes points off."""
-    solved_steps, solved_s = run.solved_at or (run.steps, run.seconds)
-    # Both count: how soon it is solved, and how long the user waits for the end.
-    cost = max(solved_steps, 1) * run.steps if objective == "steps" else solved_s * run.seconds
-    rollouts, budget = run.result.rollouts, task.bench.budget
-    wear = math.degrees(rollouts.travel_rad.mean()) / budget.travel_deg + rollouts.reversals.mean() / budget.reversals
-    failure = 0.0 if judged_by_return(task) else (not run.solved) + 1 - run.result.success_rate
-    wear_points = WEAR_POINTS * math.log2(1 + wear / LEAST_WEAR)
-    return math.log2(cost) / 2 + wear_points - MERIT_POINTS * run.merit + UNSOLVED_POINTS * failure

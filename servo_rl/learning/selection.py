@@ -16,7 +16,6 @@ WATCHED_EPISODES = {"fast": 200, "bullet": 64}
 CONFIRMING_EPISODES = {"fast": 500, "bullet": 128}
 SEEDS_PER_RUN = 2**20
 SURE_SUCCESS_RATE = 0.99  # above this, the return decides between policies
-WORTHWHILE_MERIT = 0.01
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,9 @@ def confirming_trial(watched: Trial, attempt: int) -> Trial:
 
 
 class Selection:
-    def __init__(self, trial: Trial, untrained_reward: float, reward_spread: float) -> None:
+    def __init__(self, trial: Trial, untrained_reward: float, reward_spread: float, min_gain: float) -> None:
         self.trial, self._untrained_reward, self._reward_spread = trial, untrained_reward, reward_spread
-        self._by_return = judged_by_return(trial.task)
+        self._min_gain, self._by_return = min_gain, judged_by_return(trial.task)
         self._attempts = itertools.count(1)
         self._best_rank = self._last_gain = (-math.inf, -math.inf)
         self.best: Candidate
@@ -69,7 +68,7 @@ class Selection:
                 self.best = Candidate(Policy.trained_on(task, network), result, merit, solved)
                 self._best_rank, self.solved = rank, solved
         self.evaluations_without_gain += 1
-        if self._best_rank > (self._last_gain[0], self._last_gain[1] + WORTHWHILE_MERIT) or first_to_solve:
+        if self._best_rank > (self._last_gain[0], self._last_gain[1] + self._min_gain) or first_to_solve:
             self._last_gain, self.evaluations_without_gain = self._best_rank, 0
         return result
 

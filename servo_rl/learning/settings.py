@@ -26,6 +26,7 @@ class CommonSettings:
     critic_width: int = Field(32, ge=1, le=1024, description="Units in each of the critic's two hidden layers.")
     log_std_init: float = Field(-1.5, ge=-10, le=1, description="Logarithm of the exploration noise at the start.")
     eval_steps: int = Field(50_000, ge=1, description="Steps between evaluations.")
+    min_gain: float = Field(0.01, gt=0, description="The least gain that counts, in standard deviations of the reward.")
     patience: int = Field(4, ge=1, description="Evaluations without a gain after which a solved run stops.")
     max_steps: int = Field(20_000_000, ge=1, description="The cap on steps when --steps and --max-time give none.")
 

@@ -78,7 +78,7 @@ def learn(
         env.reward_scale = 1 / spread
         learner.expect_return(float(rewards.mean()) / spread / (1 - settings.gamma))
 
-        selection = Selection(watched_trial(task, bench, connect, seed, goal_rad), untrained, spread)
+        selection = Selection(watched_trial(task, bench, connect, seed, goal_rad), untrained, spread, settings.min_gain)
         return Coach(settings, selection, caps, monitor, network, on_evaluation).train(learner)
 
 

@@ -35,7 +35,8 @@ class RigVecEnv(VecEnv):
         self.reward_scale = 1.0
         task = episodes.task
         cohorts = COHORTS if stagger else 1
-        self._first_lengths = -(-(1 + np.arange(task.rigs) % cohorts) * task.episode_steps // cohorts)
+        self._length = round(task.episode_steps * (task.drill_share if task.drills else 1))
+        self._first_lengths = -(-(1 + np.arange(task.rigs) % cohorts) * self._length // cohorts)
         self._lengths = self._first_lengths.copy()
         super().__init__(task.rigs, *spaces_of(task))
 
@@ -57,7 +58,7 @@ class RigVecEnv(VecEnv):
         truncated = (task.steps >= self._lengths) & ~terminated
         observation, done = reached, terminated | truncated
         if done.any():
-            self._lengths[done] = task.episode_steps
+            self._lengths[done] = self._length
             observation = self.episodes.reset(done, goal_rad=self._goal_rad)
         return Outcome(observation, reached, (reward * self.reward_scale).astype(np.float32), terminated, truncated)
 

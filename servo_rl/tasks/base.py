@@ -29,6 +29,7 @@ class Task:
     continuous: ClassVar[bool] = False
     episode_s: ClassVar[float] = 2.0
     judged_s: ClassVar[float] = 0.5  # the end of an episode that decides its success
+    drill_share: ClassVar[float] = 1.0  # how much of an episode training in simulation plays
     goal_fraction: ClassVar[float] = 0.8  # goals lie in this much of the range
     waits_for_moves: ClassVar[bool] = False  # one step is a whole move, not one control period
     judged_against_stock: ClassVar[bool] = False

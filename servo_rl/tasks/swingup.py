@@ -13,7 +13,8 @@ from servo_rl.tasks.base import Task
 TOLERANCE_RAD = math.radians(15)
 NEAR_RAD, NEAR_SHARE = math.radians(22), 0.7  # most of the reward is for being this close to upright
 STALLED_SPEED = 0.07  # of the climbing speed
-ENERGY_COST, STALL_COST, CHATTER_COST = 0.5, 0.6, 0.08
+UPRIGHT_START_SHARE = 0.3  # in training
+ENERGY_COST, SPIN_COST, STALL_COST, CHATTER_COST = 0.5, 1.0, 0.6, 0.08
 
 
 class SwingUp(Task):
@@ -25,6 +26,7 @@ class SwingUp(Task):
     continuous = True
     episode_s = 6.0
     judged_s = 2.0
+    drill_share = 0.4
 
     def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
         super().__init__(bench, control, rigs)
@@ -38,8 +40,11 @@ class SwingUp(Task):
         self.climbing_speed_rad_s = 2 * math.sqrt(load.gravity_nm / inertia_kg_m2)
 
     def draw_pose(self, rng: np.random.Generator, count: int, training: bool) -> Array:
-        spread_rad = math.pi if training else math.radians(2)
-        return self.hanging_rad + rng.uniform(-spread_rad, spread_rad, (count, 1))
+        draw = rng.uniform(-1, 1, (count, 1))
+        if not training:
+            return self.hanging_rad + math.radians(2) * draw
+        upright = rng.random((count, 1)) < UPRIGHT_START_SHARE
+        return self.hanging_rad + np.where(upright, math.pi + NEAR_RAD * draw, math.pi * draw)
 
     def draw_goal(self, rng: np.random.Generator, count: int) -> Array:
         return np.full((count, 1), self.hanging_rad + math.pi)
@@ -61,8 +66,8 @@ class SwingUp(Task):
         # Two traps: spinning round and round, which passes the top often, and stalling part of the way up.
         spare_energy = speed * speed + (np.cos(miss_rad) - 1) / 2
         stalling = np.square(self.action[:, 0]) / (1 + np.square(speed / STALLED_SPEED))
-        costs = ENERGY_COST * np.abs(spare_energy) + STALL_COST * stalling + CHATTER_COST * self.chatter()
-        return np.asarray(-away - costs)
+        swinging = ENERGY_COST * np.abs(spare_energy) + SPIN_COST * np.sqrt(np.maximum(spare_energy, 0))
+        return np.asarray(-away - swinging - STALL_COST * stalling - CHATTER_COST * self.chatter())
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
         return np.asarray(misses.max(axis=0) <= TOLERANCE_RAD)
