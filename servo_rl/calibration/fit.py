@@ -21,7 +21,8 @@ RESTARTS = 16
 FINALISTS = 4
 ITERATIONS = 14
 GRAVITY_EVIDENCE = 4.0  # the cost that a weight must save, or a level load would get a stray one and a hanging angle
-SEARCH_S = 70.0  # restarts and members see this much of the logs; only the best fit needs them all
+SEARCH_S = 35.0  # until the final rounds, a restart sees only this much of the logs
+MEMBER_S = 70.0
 
 
 def fit_twin(
@@ -59,27 +60,27 @@ def fit_twin(
 
 def _search(space: Space, logs: Sequence[Log], restarts: int, rng: np.random.Generator) -> tuple[float, Array]:
     """Descend from the centre and from the best of random draws, and keep on with the better half."""
-    problem = Problem(space, _some(logs, rng))
+    problem = Problem(space, _some(logs, SEARCH_S, rng))
     starts = [problem.anchor]
     for _ in range(restarts - 1):
         points = space.clip(rng.standard_normal((LANES, len(space.terms))))
         starts.append(points[problem.costs(points).argmin()])
     while len(starts) > 1:
-        problem = Problem(space, logs if len(starts) <= FINALISTS else _some(logs, rng))
+        problem = Problem(space, logs if len(starts) <= FINALISTS else _some(logs, SEARCH_S, rng))
         ends = sorted((problem.descend(point, ITERATIONS, rng) for point in starts), key=lambda end: end[0])
         starts = [point for _, point in ends[: len(ends) // 2]]
     return ends[0]
 
 
 def _member_near(best: Array, space: Space, logs: Sequence[Log], rng: np.random.Generator) -> Array:
-    problem = Problem(space, _some(logs, rng))
+    problem = Problem(space, _some(logs, MEMBER_S, rng))
     problem.shake(rng)
     return problem.descend(best, ITERATIONS // 2, rng)[1]
 
 
-def _some(logs: Sequence[Log], rng: np.random.Generator) -> list[Log]:
+def _some(logs: Sequence[Log], seconds: float, rng: np.random.Generator) -> list[Log]:
     shuffled = [logs[index] for index in rng.permutation(len(logs))]
-    return shuffled[: 1 + np.searchsorted(np.cumsum([np.ptp(log.time_s) for log in shuffled]), SEARCH_S)]
+    return shuffled[: 1 + np.searchsorted(np.cumsum([np.ptp(log.time_s) for log in shuffled]), seconds)]
 
 
 def _twin(model: str, space: Space, points: Array, named: set[Load | None]) -> Twin:

@@ -73,18 +73,11 @@ def advance_levers(
         firmware = servos.firmware[joint]
         for step in range(steps):
             for rig in range(rigs):
-                at = rig, joint
                 deliver(servos, rig, joint, (step + 0.5) * step_s, step_s)
-                speeds[at] = lever_speed(
-                    servos.actuators[at],
-                    firmware,
-                    servos.states[at],
-                    loads[at],
-                    angles[at],
-                    speeds[at],
-                    push[at],
-                    step_s,
-                )
+            for rig in range(rigs):
+                at = rig, joint
+                servo, state, load = servos.actuators[at], servos.states[at], loads[at]
+                speeds[at] = lever_speed(servo, firmware, state, load, angles[at], speeds[at], push[at], step_s)
                 angles[at] += speeds[at] * step_s
 
 
@@ -133,4 +126,5 @@ def advance_arms(servos: Any, loads: Any, angles: Array, speeds: Array, push: Ar
         for rig in range(len(angles)):
             deliver(servos, rig, 0, (step + 0.5) * step_s, step_s)
             deliver(servos, rig, 1, (step + 0.5) * step_s, step_s)
+        for rig in range(len(angles)):
             _step_arm(servos, loads, angles, speeds, push, rig, step_s)
