@@ -16,8 +16,9 @@ from servo_rl.monitor import Monitor
 from servo_rl.ui.display import display
 from servo_rl.workflows.journal import journal
 from servo_rl.workflows.run_folder import RunFolder
+from tests.commands import SERVO_RL
 from tests.ui.emulated_run import emulated_run
-from tests.ui.pseudo_terminal import SERVO_RL, Terminal, eventually
+from tests.ui.pseudo_terminal import Terminal, eventually
 
 PRESSES = 10
 OBSTRUCTED_S = 10.0

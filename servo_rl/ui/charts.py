@@ -24,6 +24,7 @@ LINES: tuple[dict[str, Any], ...] = (
 )
 REFERENCE: dict[str, Any] = {"color": "#444444", "linestyle": ":", "linewidth": 1.3}
 WIDTH_IN = 10.0
+UNLIKE_LENGTHS = 30  # past this ratio, the shortest curve needs a logarithmic axis to be seen
 
 
 def policy_maps(policies: Mapping[str, Policy]) -> Figure:
@@ -59,7 +60,10 @@ def learning_curves(curves: Mapping[str, Sequence[Score]]) -> Figure:
     error.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
     error.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     success.set(xlabel="steps", ylabel="success (%)", ylim=(-3, 103))
+    lengths = [scores[-1].steps for scores in curves.values()]
     for axes in (error, success):
+        if max(lengths) > UNLIKE_LENGTHS * min(lengths) > 0:
+            axes.set_xscale("symlog", linthresh=10)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return _with_legend(figure, error)
 

@@ -2,7 +2,7 @@
 
 import io
 import time
-from functools import cache
+from functools import cache, lru_cache
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -14,15 +14,15 @@ from servo_rl.events import Notice, ServoHealth
 from servo_rl.ui.panels import FAINT, OURS, Drawing, learning_panels, motion_panels
 from servo_rl.ui.plain import LEVEL_WORDS
 from servo_rl.ui.plot import Line
-from servo_rl.ui.status import Status
+from servo_rl.ui.status import RECENT_ENTRIES, Status
 from servo_rl.ui.words import clock, duration, loop_words, printable
 
 BOLD, KEY = Style(bold=True), Style(bold=True, reverse=True)
 WARNING, FAULT = Style(color="yellow", bold=True), Style(color="red", bold=True)
 BANNERS = {
-    "safe": Style(color="black", bgcolor="green"),
-    "live": Style(color="black", bgcolor="yellow"),
-    "unknown": Style(color="bright_white", bgcolor="red", bold=True),
+    "safe": Style(color="green", reverse=True),
+    "live": Style(color="yellow", reverse=True),
+    "unknown": Style(color="red", reverse=True, bold=True),
 }
 LEVEL_STYLES = {"info": None, "warning": WARNING, "fault": FAULT}
 TOP_DOWN = ("banner", "alerts", "stage", "plots", "angles", "servos", "loop", "recent", "gap", "keys")
@@ -59,11 +59,11 @@ def _layout(status: Status, hints: dict[str, str], columns: int, rows: int) -> l
     keep("alerts", _alerts(status, columns)[: max(rows // 2, 1)])
     keep("keys", _keys(hints, columns))
     keep("stage", _stage(status, columns))
-    keep("servos", _servos(list(status.servos.values()), columns))
+    keep("servos", _servos(status, columns))
     keep("loop", _loop(status, columns))
     keep("plots", _plots(status, columns, room() - max(3, rows // 6)))
     keep("angles", [] if kept["plots"] else _angles(status))
-    keep("recent", [_entry(notice) for notice in list(status.recent)[::-1][: room()][::-1]])
+    keep("recent", _recent(list(status.recent), columns, room()))
     keep("gap", [[] for _ in range(room())])
     return [line for name in TOP_DOWN for line in kept[name]]
 
@@ -74,7 +74,7 @@ def _banner(status: Status, columns: int) -> Line:
     activity, title = f" {status.activity}", printable(status.title) + " "
     free = columns - len(headline) - len(activity)
     rest = " " * (free - cell_len(title)) + title if cell_len(title) < free else " " * free
-    return [Segment(headline, style + KEY), Segment(activity + rest, style)]
+    return [Segment(headline, style + BOLD), Segment(activity + rest, style)]
 
 
 def _alerts(status: Status, columns: int) -> list[Line]:
@@ -84,11 +84,7 @@ def _alerts(status: Status, columns: int) -> list[Line]:
         alerts[f"FAULT: {status.fault}"] = FAULT
     if status.reason and status.reason not in status.fault:
         alerts[status.reason] = WARNING
-    return [
-        [Segment(f" {line.plain}", style)]
-        for alert, style in alerts.items()
-        for line in Text(printable(alert)).wrap(_console(), max(columns - 1, 1))
-    ]
+    return [[Segment(f" {line}", style)] for alert, style in alerts.items() for line in _wrapped(alert, columns - 1)]
 
 
 def _keys(hints: dict[str, str], columns: int) -> list[Line]:
@@ -114,13 +110,14 @@ def _stage(status: Status, columns: int) -> list[Line]:
     return [[Segment(f" {name}", BOLD), *bar, Segment(right)]]
 
 
-def _servos(servos: list[ServoHealth], columns: int) -> list[Line]:
-    if not servos:
+def _servos(status: Status, columns: int) -> list[Line]:
+    if not (servos := status.servos.values()):
         return []
     if columns < FULL_COLUMNS:
         return [_servo_in_brief(servo, columns) for servo in servos]
     name_columns = min(max(cell_len(name) for name in ["servo", *(each.name for each in servos)]), columns - 66)
     heading = f" {'servo':<{name_columns}}  {'temperature':<14}{'supply':<8}{'effort':<8}travel today"
+    heading += "" if status.torque.danger == "live" else "  (all as last read)"
     return [[Segment(heading, FAINT)], *(_servo(servo, name_columns, columns) for servo in servos)]
 
 
@@ -192,9 +189,22 @@ def _angles(status: Status) -> list[Line]:
     return [[Segment(line)] for line in lines]
 
 
-def _entry(notice: Notice) -> Line:
-    text = LEVEL_WORDS[notice.level] + printable(notice.message)
-    return [Segment(f" {clock(notice.at_s)} ", FAINT), Segment(text, LEVEL_STYLES[notice.level])]
+def _recent(notices: list[Notice], columns: int, rows: int) -> list[Line]:
+    lines: list[Line] = []
+    while notices and len(lines) < rows:
+        notice = notices.pop()
+        moment = f" {clock(notice.at_s)} "
+        texts = _wrapped(LEVEL_WORDS[notice.level] + notice.message, columns - len(moment))[: rows - len(lines)]
+        lines[:0] = (
+            [Segment(" " * len(moment) if index else moment, FAINT), Segment(text, LEVEL_STYLES[notice.level])]
+            for index, text in enumerate(texts)
+        )
+    return lines
+
+
+@lru_cache(maxsize=2 * RECENT_ENTRIES)
+def _wrapped(text: str, columns: int) -> list[str]:
+    return [line.plain for line in Text(printable(text)).wrap(_console(), max(columns, 1))]
 
 
 def _bar(fraction: float, width: int, margin: str = "") -> Line:

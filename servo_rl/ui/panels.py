@@ -37,7 +37,7 @@ def learning_panels(status: Status) -> list[Drawing]:
     return [partial(_learning, status.scores)] if status.scores else []
 
 
-def _wrapped(angle_deg: float, goal_deg: float) -> float:
+def _within_a_turn(angle_deg: float, goal_deg: float) -> float:
     """A continuous joint's angle, cut where it is neither hanging nor upright."""
     return (angle_deg - goal_deg + 270) % 360 + goal_deg - 270
 
@@ -54,12 +54,12 @@ def _angle(motion: Sequence[Motion], joint: int, simulated: bool, columns: int, 
         for limit in limits:
             plot.rule(limit, "╌", "limit", LIMIT)
     else:
-        angles = [_wrapped(angle, goal_deg) for angle in angles]
+        angles = [_within_a_turn(angle, goal_deg) for angle in angles]
     for tick in ((low + high) / 2, low, high) if limits else (goal_deg - 180, goal_deg):
         plot.label(tick, f"{round(tick)}°")
-    plot.marks([(time, each.goal_deg[joint]) for time, each in zip(times, shown, strict=True)], "·", GOAL)
+    plot.marks([(time, each.goal_deg[joint]) for time, each in zip(times, shown, strict=True)], "+", GOAL)
     plot.curve(list(zip(times, angles, strict=True)), OURS, math.inf if limits else 180)
-    legend = Text.assemble((f"⠒⠒ angle {angles[-1]:6.1f}°", OURS), "  ", (f"·· goal {goal_deg:6.1f}°", GOAL))
+    legend = Text.assemble((f"⠒⠒ angle {angles[-1]:6.1f}°", OURS), "  ", (f"++ goal {goal_deg:6.1f}°", GOAL))
     return _panel(plot.lines(LABEL_COLUMNS), last.names[joint] + (", simulated" if simulated else ""), legend)
 
 

@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 SIGNATURE = '<meta name="generator" content="servo-rl report'
 MAPPED_STAGES = 4
 MOST_REAL_LAST = ("twin", "fast", "bullet", "mock", "servo")
-UNITS = {"deg": "°", "s": "s"}
+UNITS = {"deg": "°", "s": "s", "j": "J", "c": "°C"}
 DAMAGED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError, jinja2.UndefinedError)
 
 
@@ -131,7 +131,7 @@ def _stage_files(folder: RunFolder) -> dict[str, Path]:
     last = len(snapshots) - 1
     picks = sorted({round(index * last / (MAPPED_STAGES - 1)) for index in range(MAPPED_STAGES)}) if snapshots else []
     chosen = [snapshots[index] for index in picks[: len(picks) - len(final)]]
-    return {f"after {steps:,} steps": path for steps, path in chosen} | final
+    return {f"at step {steps:,}": path for steps, path in chosen} | final
 
 
 def _together(runs: list[_Run]) -> dict[str, str | None]:
@@ -188,8 +188,9 @@ def _figure(value: Any) -> str:
 
 
 def _heading(key: str) -> str:
-    name, _, unit = key.rpartition("_")
-    return (f"{name} ({UNITS[unit]})" if unit in UNITS else key).replace("_", " ").capitalize()
+    words = key.replace("_", " ").capitalize()
+    name, _, unit = words.rpartition(" ")
+    return f"{name} ({UNITS[unit]})" if unit in UNITS else words
 
 
 def _template() -> jinja2.Template:

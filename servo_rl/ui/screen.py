@@ -20,7 +20,8 @@ from servo_rl.ui.terminal import in_foreground, obeys_escape_sequences
 from servo_rl.ui.words import printable
 
 REFRESH_S = 0.1
-DRAWING_SHARE = 0.02  # of one core; frames come less often where they cost more
+# Of one core, so frames come less often where they cost more. A run in real time mostly waits, and can spare more.
+DRAWING_SHARE, REAL_TIME_DRAWING_SHARE = 0.008, 0.05
 LONGEST_FRAME_GAP_S = 1.0
 PATIENCE_S = 0.3  # with a terminal that is not reading, at exit
 HOME, ERASE_BELOW = "\x1b[H", "\x1b[J"
@@ -91,7 +92,8 @@ class Screen:
         began_s = time.thread_time()
         # The last row is the cursor's, so that the frame never scrolls.
         lines = frame(status, self._hints(status), columns, max(rows - 1, 1))
-        gap_s = min((time.thread_time() - began_s) / DRAWING_SHARE, LONGEST_FRAME_GAP_S)
+        share = REAL_TIME_DRAWING_SHARE if status.in_real_time else DRAWING_SHARE
+        gap_s = min((time.thread_time() - began_s) / share, LONGEST_FRAME_GAP_S)
         self._urgent, self._next_frame_s = urgent, time.monotonic() + gap_s
         make_room = "" if self._frame_is_up else "\n" * (rows - 1)  # what was on screen goes to the scrollback
         self._outlet.write(make_room + HOME + "".join(f"{line}\r\n" for line in lines) + ERASE_BELOW)

@@ -71,6 +71,8 @@ class Status:
                 self.motion.clear()
                 self.recent.append(events.Notice(f"Stage: {event.name}", at_s=event.at_s))
             case events.Started():
+                if self.started and self.started.task != event.task:
+                    self.scores = []
                 self.started, self.ended, self.fault = event, None, ""
             case events.Ended():
                 self.ended = event
@@ -123,9 +125,16 @@ class Status:
         return "" if self.state is None or self._moved_on else self.state.reason
 
     @property
+    def command(self) -> str:
+        return self.started.command if self.started else ""
+
+    @property
+    def in_real_time(self) -> bool:
+        return self.command == "run" or (self.backend == "servo" and self.torque.danger == "live")
+
+    @property
     def moves_goal(self) -> bool:
-        in_run = self.started is not None and self.started.command == "run"
-        return in_run and bool(self.motion) and all(self.motion[-1].range_deg)
+        return self.command == "run" and bool(self.motion) and all(self.motion[-1].range_deg)
 
     @property
     def time_left(self) -> str:
@@ -136,7 +145,7 @@ class Status:
         if last.fraction <= first.fraction or last.fraction >= 1:
             return ""
         seconds = (last.at_s - first.at_s) * (1 - last.fraction) / (last.fraction - first.fraction)
-        return f"about {duration(seconds)} left"
+        return f"about {duration(max(seconds, 1))} left"
 
     @property
     def _moved_on(self) -> bool:

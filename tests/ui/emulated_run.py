@@ -6,21 +6,8 @@ from servo_rl.bench.file import load_bench
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.pty import serving
 from servo_rl.policy.file import save_policy
+from tests.commands import BENCH, SERVO_RL
 from tests.policies import linear_policy
-from tests.ui.pseudo_terminal import SERVO_RL
-
-BENCH = """
-[[servo]]
-name = "elbow"
-id = 1
-model = "XL330-M288"
-range_deg = [-60, 60]
-
-[servo.load]
-mass_kg = 0.08
-length_m = 0.10
-vertical = true
-"""
 
 
 @contextmanager

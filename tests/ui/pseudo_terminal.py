@@ -3,14 +3,12 @@
 import os
 import select
 import subprocess
-import sys
 import termios
 import time
 
 import pyte
 
 PATIENCE_S = 60
-SERVO_RL = [sys.executable, "-m", "servo_rl"]
 
 
 class Terminal:

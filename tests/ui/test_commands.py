@@ -6,8 +6,9 @@ import math
 import pytest
 
 from servo_rl.policy.file import load_policy
+from tests.commands import SERVO_RL
 from tests.ui.emulated_run import emulated_run
-from tests.ui.pseudo_terminal import SERVO_RL, Terminal, eventually
+from tests.ui.pseudo_terminal import Terminal, eventually
 
 
 @pytest.fixture
@@ -82,3 +83,22 @@ def test_q_saves_a_training_run(folder):
         assert "Saved and quit." in terminal.text
         assert terminal.restored
     assert load_policy(folder).task == "track"
+
+
+def test_eval_leaves_only_its_table(run):
+    _, command = run
+    with Terminal([*SERVO_RL, "eval", command[4], "--backend", "mock", "--episodes", "2"]) as terminal:
+        assert terminal.wait_for_exit() == 0
+        assert terminal.text.startswith("TORQUE OFF (emulated)")
+        assert "own controller" in terminal.text
+        assert "STOP" not in terminal.text
+        assert terminal.restored
+
+
+def test_a_mistake_leaves_only_its_message(run, tmp_path):
+    _, command = run
+    with Terminal([*command[:-1], tmp_path / "no-such-port"], columns=400) as terminal:
+        assert terminal.wait_for_exit() == 2
+        (message,) = terminal.text.splitlines()
+        assert message.startswith("Error:")
+        assert terminal.restored

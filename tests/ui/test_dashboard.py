@@ -22,7 +22,9 @@ from servo_rl.events import (
     State,
     Trial,
 )
+from servo_rl.monitor import Monitor
 from servo_rl.ui.dashboard import frame
+from servo_rl.ui.display import display
 from servo_rl.ui.keys import hints
 from servo_rl.ui.plain import PlainLines
 from servo_rl.ui.status import Status
@@ -99,7 +101,7 @@ def test_the_angle_is_drawn_where_it_is_between_the_limits():
     lines = shown(status_after(Started("run", "settle", "fast"), *[Motion(["a"], [40.0], [-20.0], [[-60, 60]])] * 200))
     top, bottom = (row for row, line in enumerate(lines) if "limit" in line)
     (angle_row,) = (row for row in range(top, bottom) if re.search("[\u2801-\u28ff]{20}", lines[row]))
-    (goal_row,) = (row for row in range(top, bottom) if "·" * 20 in lines[row])
+    (goal_row,) = (row for row in range(top, bottom) if "+" * 20 in lines[row])
     assert angle_row - top == pytest.approx((bottom - top) * 20 / 120, abs=0.6)
     assert goal_row - top == pytest.approx((bottom - top) * 80 / 120, abs=0.6)
     assert "simulated" in lines[top - 1]
@@ -157,3 +159,15 @@ def test_a_long_run_keeps_its_whole_curve_in_flat_memory():
     tracemalloc.stop()
     assert late < early * 1.1
     assert (status.scores[0].steps, status.scores[-1].steps) == (0, 9990)
+
+
+def test_a_fault_that_does_not_fail_the_run_is_still_told(capsys):
+    with display(monitor := Monitor()), monitor.narrating(ON_A_SERVO):
+        monitor.emit(State("moving", "on"))
+        monitor.emit(State("stopped", "off", "It jammed as it was lowered."))
+    assert capsys.readouterr().err.splitlines()[-2:] == ["TORQUE OFF", "It jammed as it was lowered."]
+
+
+def test_a_long_notice_is_shown_whole():
+    words = [f"word{number}" for number in range(20)]
+    assert "\n".join(shown(status_after(Notice(" ".join(words))))).split().count("word19") == 1

@@ -8,10 +8,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from servo_rl import events
-from servo_rl.cli import app
 from servo_rl.env.backends import Connector
 from servo_rl.env.comparison import Trial
 from servo_rl.errors import SafetyStop, SetupError
@@ -21,6 +19,7 @@ from servo_rl.tasks import TASKS
 from servo_rl.ui.charts import policy_maps
 from servo_rl.ui.report import write_report
 from servo_rl.workflows.run_folder import RunFolder
+from tests.commands import invoke
 from tests.policies import linear_policy, random_policy
 
 HOSTILE = "_<script>alert(1)</script> $x^{ 肘"
@@ -98,14 +97,14 @@ def test_a_whole_run_is_told_in_one_file_where_names_stay_text(tmp_path):
     stock, learning, maps, transfer, twin = page.charts
     assert HOSTILE in stock
     assert all(word in learning for word in ("train", "fine-tune", "stock controller"))
-    assert all(word in maps for word in ("after 0 steps", "after 900 steps", "after 20,000 steps", "final policy"))
+    assert all(word in maps for word in ("at step 0", "at step 900", "at step 20,000", "final policy"))
     assert "simulator" in transfer
     assert "measured" in twin
 
 
 def test_several_runs_of_any_task_are_compared(tmp_path):
     folders = [make_run(tmp_path / task, task)[0].path for task in ("reach", "swingup", "arm")]
-    result = CliRunner().invoke(app, ["report", *map(str, folders), "--json"])
+    result = invoke("report", *folders, "--json")
     assert json.loads(result.stdout) == {"report": str(folders[0] / "comparison.html")}
     page = Page(folders[0] / "comparison.html")
     assert "3 runs compared" in page.text

@@ -5,13 +5,11 @@ import os
 import subprocess
 import time
 
-from typer.testing import CliRunner
-
 from servo_rl import events
-from servo_rl.cli import app
 from servo_rl.monitor import Monitor
 from servo_rl.workflows.run_folder import RunFolder
-from tests.ui.pseudo_terminal import SERVO_RL, Terminal, eventually
+from tests.commands import SERVO_RL, invoke
+from tests.ui.pseudo_terminal import Terminal, eventually
 
 
 def started(scripted, folder):
@@ -58,7 +56,7 @@ def test_a_finished_run_shows_its_end(folder):
     monitor = Monitor()
     with RunFolder.create(folder, "run").recording(monitor, events.Started("train", "reach", "fast")):
         monitor.emit(events.Score(1200, 1.0, 0.97, 0.5, 2.0))
-    result = CliRunner().invoke(app, ["watch", str(folder), "--json"])
+    result = invoke("watch", folder, "--json")
     assert json.loads(result.stdout)["ended"] == {"reason": "Done.", "exit_code": 0}
     assert "1,200 steps, success 97%" in result.stderr
 
@@ -72,13 +70,13 @@ def test_a_run_that_died_long_ago_is_not_waited_for(folder):
     ]
     (folder / "events.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     os.utime(folder / "run.json")  # as after copying the folder
-    result = CliRunner().invoke(app, ["watch", str(folder)])
+    result = invoke("watch", folder)
     assert "for 1 h 00 min" in result.stderr
     assert "TORQUE UNKNOWN" in result.stderr
     assert "TORQUE ON" not in result.stderr
 
 
 def test_a_folder_without_a_run_is_refused(tmp_path):
-    result = CliRunner().invoke(app, ["watch", str(tmp_path)])
+    result = invoke("watch", tmp_path)
     assert result.exit_code == 2
     assert "not a run folder" in result.stderr
