@@ -4,7 +4,7 @@ import math
 import sys
 from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from servo_rl.env.backends import Connector
 from servo_rl.errors import SetupError
@@ -19,7 +19,6 @@ from servo_rl.workflows.run_folder import RunFolder
 from servo_rl.workflows.train_request import Plan, TrainRequest
 
 if TYPE_CHECKING:
-    from servo_rl.hardware.connection import Connection
     from servo_rl.hardware.emulator import EmulatedBus
     from servo_rl.learning.onservo.store import Standing
 
@@ -33,7 +32,7 @@ def train_on_servo(
         monitor.emit(Notice(f"These settings have no effect on a servo: {', '.join(unused)}.", "warning"))
     # Only now: torch takes seconds to load, and a run that is killed meanwhile must resume on the same terms.
     from servo_rl.learning.onservo.course import Course, Syllabus
-    from servo_rl.learning.onservo.player import Player
+    from servo_rl.learning.onservo.player import Caps, Player
     from servo_rl.learning.onservo.store import Store
     from servo_rl.learning.onservo.student import Student
 
@@ -48,14 +47,14 @@ def train_on_servo(
         store.keep_policy(student.network())
     cap_s = record["max_seconds"] or math.inf
     cap_steps = record["max_steps"] or (sys.maxsize if record["max_seconds"] else plan.settings.max_steps)
-    syllabus = Syllabus(plan.settings, plan.seed, plan.goal_rad, cap_s, incumbent)
+    syllabus = Syllabus(plan.settings, plan.seed, plan.goal_rad, incumbent)
     if store.standing.solved:
         monitor.emit(Notice(f"This run is already solved. To learn more, start another with --from {folder.path}."))
     elif store.standing.steps >= cap_steps or store.seconds >= cap_s:
         monitor.emit(Notice("This run has reached its cap. To go on, resume it with a larger --steps or --max-time."))
     account.update(store.standing)
     try:
-        with Player(plan.task, plan.bench, connect, store, cap_steps) as player:
+        with Player(plan.task, plan.bench, connect, store, Caps(cap_steps, cap_s)) as player:
             monitor.outcome["stopped"] = Course(syllabus, player, student, store).run()
     finally:
         with suppress(SetupError):  # a full disk must not hide why the run stopped
@@ -91,11 +90,8 @@ class _Account:
 
     def update(self, standing: "Standing") -> None:
         folder, outcome = self._folder, self._connect.monitor.outcome
-        wear, firmware = dict(self._earlier_wear), folder.record.get("firmware", {})
-        for connection in cast("list[Connection]", self._connect.opened):
-            firmware = connection.firmware or firmware
-            for name, spent in connection.wear.items():
-                wear[name] = wear.get(name, Wear()) + spent
+        earlier, firmware = self._earlier_wear, self._connect.firmware or folder.record.get("firmware", {})
+        wear = earlier | {name: earlier.get(name, Wear()) + spent for name, spent in self._connect.wear.items()}
         outcome |= {
             "policy": str(folder.policy_path),
             "steps": standing.steps,

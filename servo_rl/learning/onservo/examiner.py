@@ -7,12 +7,15 @@ import numpy as np
 
 from servo_rl.backend import Array
 from servo_rl.env.evaluation import Actor
+from servo_rl.events import Notice
 from servo_rl.learning.onservo.player import Played, Player
-from servo_rl.learning.onservo.store import Standing
+from servo_rl.learning.onservo.store import Mark, Standing
+from servo_rl.learning.selection import judged_by_return
 
 EXAM_TRIALS, FIXED_GOAL_EXAM_TRIALS = 20, 10  # all of which must succeed
 FIRST_STOCK_TRIALS = 3  # the stock controller runs the others only for a policy that has passed these
 FEWEST_COMPARED, MOST_COMPARED = 2, 6
+MARGIN, MARGIN_OVER_FLAWLESS = 1, 3  # standard errors: so few trials can hide a rare failure
 COMPARISON_SHARE = 0.25  # of the cap, for each of the two policies
 
 
@@ -44,6 +47,7 @@ class Examiner:
     def passes(self, actor: Actor) -> bool:
         """Stops at the first failure, so a policy that is not ready costs little."""
         task, standing = self._task, self._standing
+        self._player.monitor.emit(Notice(f"Checking the policy on {self.exam_trials} episodes."))
         # The stock controller's trials are made once, so an exam that needs them keeps its targets.
         sitting = 0 if task.judged_against_stock else standing.steps
         for index in range(self.exam_trials):
@@ -71,10 +75,20 @@ class Examiner:
             return 0
         return min(max(int(COMPARISON_SHARE * trials), FEWEST_COMPARED), MOST_COMPARED)
 
-    def rewards(self, actor: Actor, trials: int) -> list[float]:
+    def marks(self, actor: Actor, trials: int) -> list[Mark]:
         """On goals that are the same for every policy. Empty if the cap came first."""
         played = [self._trial(actor, [Stream.COMPARISON, index]) for index in range(trials)]
-        return [each.reward for each in played if each] if all(played) else []
+        return [Mark(each.reward, self.succeeded(each)) for each in played if each] if all(played) else []
+
+    def clearly_better(self, marks: list[Mark], than: list[Mark]) -> bool:
+        """More reward by a margin, and no more failures unless it is a user's reward that counts."""
+        if not marks:
+            return False
+        (rewards, successes), (old_rewards, old_successes) = np.array(marks).T, np.array(than).T
+        if successes.sum() < old_successes.sum() and not judged_by_return(self._task):
+            return False
+        gains, margin = rewards - old_rewards, MARGIN_OVER_FLAWLESS if old_successes.all() else MARGIN
+        return bool(gains.mean() > margin * gains.std(ddof=1) / np.sqrt(len(gains)))
 
     def _run_stock(self) -> bool:
         misses = self._standing.stock_misses
@@ -100,11 +114,3 @@ class Examiner:
         """A fixed goal is tried from elsewhere. A moving one starts where another ends, not where a load was let go."""
         newly_armed = self._player.armed_in != (self._task.control if actor else "position")
         return self._goal_rad is not None or (self._task.judged_against_stock and newly_armed)
-
-
-def clearly_better(rewards: list[float], than: list[float]) -> bool:
-    """Better on the same goals, by more than the standard error of the gain."""
-    if len(rewards) < FEWEST_COMPARED:
-        return False
-    gains = np.subtract(rewards, than)
-    return bool(gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)))

@@ -13,8 +13,6 @@ from servo_rl.tasks.base import Observation
 
 FIRST_LIMIT, WIDENING = 0.3, 0.175  # of the full action: at first, and more with each episode
 NOISE_MEMORY_S = 0.2
-NOISE_HALVES_EVERY = 4  # episodes
-LEAST_NOISE_SHARE = 0.1
 GOAL_CANDIDATES, RECENT_MOVES = 16, 32
 
 
@@ -27,8 +25,8 @@ class Explorer:
         """`episodes` came before this one. The limit binds the whole action, or only the noise of a `trusted` actor."""
         self._actor, self._rng = actor, rng
         limit = min(1.0, FIRST_LIMIT + WIDENING * episodes)
-        self._noise_limit, self._action_limit = (limit * noise, 1.0) if trusted else (1.0, limit)
-        self._size = noise * max(0.5 ** (episodes / NOISE_HALVES_EVERY), LEAST_NOISE_SHARE)
+        self._noise_limit, self._action_limit = (2 * limit * noise, 1.0) if trusted else (1.0, limit)
+        self._size = noise
         self._memory = 0.0 if task.waits_for_moves else math.exp(-task.bench.period_s / NOISE_MEMORY_S)
         self._drift = np.zeros((1, task.joints))
 

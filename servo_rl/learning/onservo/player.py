@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,12 +28,19 @@ class Played:
     reward: float
 
 
+class Caps(NamedTuple):
+    """Of the whole run."""
+
+    steps: int
+    seconds: float
+
+
 class Player:
     """A context manager: the servo is armed for the first episode, and torque is off on the way out."""
 
-    def __init__(self, task: Task, bench: Bench, connect: Connector, store: Store, cap_steps: int) -> None:
+    def __init__(self, task: Task, bench: Bench, connect: Connector, store: Store, caps: Caps) -> None:
         """`task` has one rig and scales observations by its own bench. The shield holds the limits of `bench`."""
-        self.task, self.monitor, self.cap_steps = task, connect.monitor, cap_steps
+        self.task, self.monitor, self.caps = task, connect.monitor, caps
         self.episode_steps = task.judged_steps[-1]
         self.armed_in: Control | None = None
         self._bench, self._connect, self._store = bench, connect, store
@@ -49,7 +56,8 @@ class Player:
 
     @property
     def steps_left(self) -> int:
-        return self.cap_steps - self._store.standing.steps
+        """None are left once the time is up."""
+        return self.caps.steps - self._store.standing.steps if self._store.seconds < self.caps.seconds else 0
 
     def disarm(self) -> None:
         self.__exit__(None, None, None)
