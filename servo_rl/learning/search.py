@@ -58,13 +58,7 @@ class Search:
         cap_s, runs = self._cap_s(trial.study), []
         for index in range(self.seeds):
             try:
-                # Processor time, so that workers side by side do not spoil each other's scores.
-                runs.append(
-                    learn(
-                        self.task, self.task.bench, settings,
-                        seed=FIRST_SEED + index, monitor=monitor, max_seconds=cap_s, clock=time.process_time,
-                    )
-                )  # fmt: skip
+                runs.append(self.run(settings, FIRST_SEED + index, cap_s, monitor))
             except Diverged:
                 raise optuna.TrialPruned from None
             score = statistics.fmean(self.points(run) for run in runs)
@@ -74,6 +68,20 @@ class Search:
         trial.set_user_attr("seconds", max(run.seconds for run in runs))
         trial.set_user_attr("solved", all(run.solved for run in runs))
         return score
+
+    def run(self, settings: Settings, seed: int, cap_s: float, monitor: Monitor) -> Learned:
+        # Processor time, so that workers side by side do not spoil each other's scores.
+        task, clock = self.task, time.process_time
+        return learn(
+            task,
+            task.bench,
+            settings,
+            seed=seed,
+            monitor=monitor,
+            max_steps=settings.max_steps,
+            max_seconds=cap_s,
+            clock=clock,
+        )
 
     def points(self, run: Learned) -> float:
         """Lower is better. Twice the cost adds one point, twice the wear two, and a higher return takes points off."""

@@ -13,7 +13,8 @@ from servo_rl.policy import Network, Policy
 from servo_rl.tasks import TASKS, Task
 
 WATCHED_EPISODES = {"fast": 200, "bullet": 64}
-CONFIRMING_EPISODES = {"fast": 500, "bullet": 128}
+ONE_MOVE_FACTOR = 5  # episodes of one move cost little, and chance decides more of them
+CONFIRMING_FACTOR = 2.5
 SEEDS_PER_RUN = 2**20
 SURE_SUCCESS_RATE = 0.99  # above this, the return decides between policies
 
@@ -34,14 +35,14 @@ def judged_by_return(task: Task) -> bool:
 
 def watched_trial(task: Task, bench: Bench, connect: Connector, seed: int, goal_rad: Array | None = None) -> Trial:
     """The episodes by which a run's policies are compared. Their seed lies beyond any that `eval` takes."""
-    episodes, trial_seed = WATCHED_EPISODES[connect.name], (seed + 2**32) * SEEDS_PER_RUN
-    return Trial(task, bench, connect, episodes, trial_seed, randomise=True, goal_rad=goal_rad)
+    episodes = WATCHED_EPISODES[connect.name] * (ONE_MOVE_FACTOR if task.waits_for_moves else 1)
+    return Trial(task, bench, connect, episodes, (seed + 2**32) * SEEDS_PER_RUN, randomise=True, goal_rad=goal_rad)
 
 
 def confirming_trial(watched: Trial, attempt: int) -> Trial:
     """Episodes that no policy of the run has met. `attempt` counts from 1."""
     return replace(
-        watched, episodes=CONFIRMING_EPISODES[watched.connect.name], seed=watched.seed + attempt, _stock=None
+        watched, episodes=round(CONFIRMING_FACTOR * watched.episodes), seed=watched.seed + attempt, _stock=None
     )
 
 

@@ -11,6 +11,7 @@ from pydantic.dataclasses import dataclass
 from servo_rl.errors import SetupError, suggest
 
 Algo = Literal["ppo", "sac"]
+LARGEST_ROLLOUT = 10_000_000
 CONFIG = ConfigDict(allow_inf_nan=False)
 
 
@@ -42,6 +43,10 @@ class PPOSettings(CommonSettings):
     ent_coef: float = Field(0.0, ge=0, le=10, description="Reward for keeping the exploration noise.")
     vf_coef: float = Field(0.5, gt=0, le=100, description="Weight of the critic's loss.")
     max_grad_norm: float = Field(1.0, gt=0, description="Longer gradients are shortened to this.")
+
+    def __post_init__(self) -> None:
+        if self.n_envs * self.n_steps > LARGEST_ROLLOUT:
+            raise ValueError(f"n_envs × n_steps may be at most {LARGEST_ROLLOUT:,}")
 
 
 @dataclass(frozen=True, kw_only=True, config=CONFIG)
@@ -81,7 +86,7 @@ def _schemas(settings: CommonSettings) -> dict[str, dict[str, Any]]:
 def changed(settings: AnySettings, changes: dict[str, Any], source: str = "--set") -> AnySettings:
     """`settings` with a user's changes, checked. Values may be text."""
     names = [each.name for each in fields(settings)]
-    for name in changes.keys() - names:
+    for name in sorted(changes.keys() - names):
         owners = [algo for algo, kind in SETTINGS.items() if name in {each.name for each in fields(kind)}]
         hint = f"It needs --algo {owners[0]}." if owners else suggest(name, names)
         raise SetupError(f"{source}: there is no setting {name!r} for this learner. {hint}")
@@ -89,7 +94,8 @@ def changed(settings: AnySettings, changes: dict[str, Any], source: str = "--set
         return type(settings)(**asdict(settings) | changes)
     except ValidationError as error:
         first = error.errors()[0]
-        raise SetupError(f"{source}: {first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
+        which = f"{first['loc'][0]} cannot be {first['input']!r}. " if first["loc"] else ""
+        raise SetupError(f"{source}: {which}{first['msg'].removeprefix('Value error, ')}.") from None
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:

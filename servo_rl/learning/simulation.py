@@ -23,7 +23,7 @@ from servo_rl.policy import Floats, Network, Policy
 from servo_rl.sim.randomise import with_doubt
 from servo_rl.tasks import Task
 
-__all__ = ["Learned", "learn"]
+__all__ = ["Learned", "learn", "survey"]
 
 SURVEY_NOISE = 0.25
 SURVEY_STEPS = 128  # at least, over all rigs
@@ -70,10 +70,10 @@ def learn(
         caps = Caps(steps_before + cap_steps, max_seconds or math.inf, clock, clock())
 
         # Rewards are brought to unit size, whatever a user's task makes them.
-        _, rewards = _survey(env, None, rng)
+        _, rewards = survey(env, None, rng)
         untrained, spread = float(rewards.mean()), float(rewards.std()) or 1.0
         if network:
-            observations, rewards = _survey(env, network, rng)
+            observations, rewards = survey(env, network, rng)
             learner.adopt(network, observations)
         env.reward_scale = 1 / spread
         learner.expect_return(float(rewards.mean()) / spread / (1 - settings.gamma))
@@ -82,7 +82,7 @@ def learn(
         return Coach(settings, selection, caps, monitor, network, on_evaluation).train(learner)
 
 
-def _survey(env: RigVecEnv, actor: Network | None, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def survey(env: RigVecEnv, actor: Network | None, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Observations and rewards from exploring around `actor`, or around action zero, for an episode or more."""
     task = env.episodes.task
     observations, rewards = [env.reset()], []

@@ -1,6 +1,7 @@
 """The database in which `tune` keeps its trials."""
 
 import time
+from pathlib import Path
 
 import optuna
 import sqlalchemy
@@ -8,6 +9,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from servo_rl.errors import SetupError
 
+PRUNER = optuna.pruners.MedianPruner(n_startup_trials=2)
 ATTEMPTS = 4  # workers that start together race to create the tables
 SQLITE_WAIT_S, CONNECT_WAIT_S = 60, 10
 
@@ -18,11 +20,10 @@ def open_study(url: str, name: str) -> optuna.Study:
     address = _parsed(url)
     waits = {"sqlite": {"timeout": SQLITE_WAIT_S}, "postgresql": {"connect_timeout": CONNECT_WAIT_S}}
     engine = {"connect_args": waits.get(address.get_backend_name(), {}), "pool_pre_ping": True}
-    pruner = optuna.pruners.MedianPruner(n_startup_trials=2)
     for attempt in range(1, ATTEMPTS + 1):
         try:
             storage = optuna.storages.RDBStorage(address.render_as_string(hide_password=False), engine)
-            return optuna.create_study(storage=storage, study_name=name, pruner=pruner, load_if_exists=True)
+            return optuna.create_study(storage=storage, study_name=name, pruner=PRUNER, load_if_exists=True)
         except ImportError:
             raise SetupError(
                 f"The driver for {address.get_backend_name()} is not installed. "
@@ -32,6 +33,10 @@ def open_study(url: str, name: str) -> optuna.Study:
             reason = reason_of(error)
             time.sleep(0.1 * attempt)
     raise SetupError(f"Cannot open the study in {address}: {reason}. Check --storage, and that the database is up.")
+
+
+def file_url(path: Path) -> str:
+    return sqlalchemy.URL.create("sqlite", database=str(path.resolve())).render_as_string()
 
 
 def reason_of(error: BaseException) -> str:

@@ -18,8 +18,9 @@ from servo_rl.learning.recipes import load_settings, recipe
 from servo_rl.learning.settings import Algo, changed, parse_assignments
 from servo_rl.monitor import Monitor
 from servo_rl.policy import Policy
-from servo_rl.policy.file import load_policy, save_policy
+from servo_rl.policy.file import load_policy
 from servo_rl.tasks import TASKS, find_task
+from servo_rl.workflows.keeper import PolicyKeeper
 from servo_rl.workflows.run_folder import RunFolder
 from servo_rl.workflows.train_request import Plan, TrainRequest
 
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from servo_rl.learning.simulation import Learned
 
 REPORTED_EPISODES = 128
-STAGE_SPACING = 1.5  # each snapshot has at least this many times the steps of the one before
 
 
 def train(request: TrainRequest, monitor: Monitor) -> None:
@@ -60,16 +60,17 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> Plan:
     start = load_policy(request.start) if request.start else None
     task = start.task_for(bench, task_class, request.control) if start else task_class(bench, request.control)
     goal_rad = None if request.goal_deg is None else task.goal_from_degrees(request.goal_deg)
+    algo = request.algo or (None if request.settings else _algo_of(start))
     if backend in DRIVER_BACKENDS:
         from servo_rl.learning.onservo.recipes import servo_settings
 
-        settings = servo_settings(task, request.algo, request.settings, earlier_settings)
+        settings = servo_settings(task, algo, request.settings, earlier_settings)
     else:
         Connector(backend)(bench, task.control).close()  # a missing PyBullet or a bad URDF must not cost a folder
         if request.settings:
-            settings = load_settings(request.settings, task, request.algo)
+            settings = load_settings(request.settings, task, algo)
         else:
-            settings = changed(recipe(task, request.algo or _algo_of(start)), earlier_settings, "run.json")
+            settings = changed(recipe(task, algo), earlier_settings, "run.json")
     settings = changed(settings, parse_assignments(request.assignments))
     own_task = None if task_class in TASKS.values() else request.task
     return Plan(task, own_task, bench, backend, settings, request.seed or 0, goal_rad, start)
@@ -105,12 +106,13 @@ def _resumed(request: TrainRequest, folder: RunFolder) -> TrainRequest:
         raise SetupError(f"{path} was not made by train. Start a new run from its policy with --from {path}.")
     if request.start or request.out:
         raise SetupError("--resume continues in the same folder from its own policy. Leave out --from and --out.")
-    if record["own_task"] and not request.task:  # a run folder never chooses code to run
+    if record["task"] not in TASKS:  # a run folder never chooses code to run
+        raise SetupError(f"{path / 'run.json'} is damaged: it names no built-in task. Use --from {path} instead.")
+    if record["own_task"] and ".py:" not in (request.task or ""):
         raise SetupError(f"{path} learns a task of your own. Name it: train {record['own_task']} --resume {path}")
     earlier = {key: record[key] for key in ("backend", "control", "algo", "seed")}
     earlier["goal_deg"] = record["goal_deg"] and tuple(record["goal_deg"])
-    if not record["own_task"]:
-        earlier["task"] = record["task"] if record["task"] in TASKS else None
+    earlier["task"] = request.task if record["own_task"] else record["task"]
     for key, value in earlier.items():
         if getattr(request, key) not in (None, value):
             raise SetupError(
@@ -126,21 +128,17 @@ def _learn(plan: Plan, request: TrainRequest, folder: RunFolder, monitor: Monito
 
     earlier = folder.record.get("result", {})
     steps_before, seconds_before = earlier.get("steps", 0), earlier.get("seconds", 0.0)
-    monitor.outcome |= {"policy": None, "steps": steps_before, "seconds": seconds_before, "solved": False}
-    saved: Policy | None = None
-    next_stage_steps = 0.0
+    monitor.outcome |= {
+        "policy": earlier.get("policy"),
+        "steps": steps_before,
+        "seconds": seconds_before,
+        "solved": False,
+    }
+    keep_policy = PolicyKeeper(folder, plan.own_task, monitor)
 
     def save(learned: "Learned") -> None:
-        nonlocal saved, next_stage_steps
-        policy = replace(learned.policy, own_task=plan.own_task)
-        if learned.policy is not saved:
-            save_policy(policy, folder.policy_path)
-        if learned.stopped or (learned.policy is not saved and learned.steps >= next_stage_steps):
-            save_policy(policy, folder.path / "stages" / f"{learned.steps}.safetensors")
-            next_stage_steps = STAGE_SPACING * learned.steps
-        saved = learned.policy
+        keep_policy(learned)
         monitor.outcome |= {
-            "policy": str(folder.policy_path),
             "steps": learned.steps,
             "seconds": round(seconds_before + learned.seconds, 3),
             "solved": learned.solved,

@@ -26,7 +26,7 @@ from servo_rl.files import read_text, write_atomically
 from servo_rl.learning.recipes import recipe, settings_text
 from servo_rl.learning.search import Objective, Search
 from servo_rl.learning.settings import Algo, changed, parse_assignments
-from servo_rl.learning.storage import open_study, reason_of
+from servo_rl.learning.storage import file_url, open_study, reason_of
 from servo_rl.monitor import Monitor, Quit
 from servo_rl.servos.models import Control
 from servo_rl.tasks import find_task
@@ -60,10 +60,11 @@ def tune(request: TuneRequest, workers: int, monitor: Monitor) -> None:
         raise SetupError(
             f"{out} already exists and is not from this search, so it was left alone. Choose another --out."
         )
-    if not out.exists():
+    shared = open_study(request.storage, name) if request.storage else None
+    if not out.exists():  # now, so that a place that cannot be written is found before the search
         write_atomically(out, f"{_heading(name)}: no trial has finished yet.\n{settings_text(search.recipe)}")
-    url = request.storage or f"sqlite:///{out.resolve().with_name(out.name + '.study.db')}"
-    study = open_study(url, name)
+    url = request.storage or file_url(out.with_name(f"{out.name}.study.db"))
+    study = shared or open_study(url, name)
     monitor.outcome |= {"settings": str(out), "study": name}
     report = _Reporter(study, search, request.trials, out, monitor)
     with monitor.narrating(Started("tune", request.task, "fast")), _database_errors():

@@ -1,0 +1,169 @@
+"""Learning in simulation, judged on episodes that the run never saw."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from servo_rl.bench.builtin import builtin_bench
+from servo_rl.bench.file import parse_bench
+from servo_rl.bench.twin import Member, Twin
+from servo_rl.env.backends import Connector, open_backend
+from servo_rl.env.comparison import Trial
+from servo_rl.env.episodes import Episodes
+from servo_rl.errors import SetupError
+from servo_rl.events import Progress, Score
+from servo_rl.learning.recipes import recipe
+from servo_rl.learning.simulation import learn
+from servo_rl.monitor import Monitor, Quit
+from servo_rl.sim.bullet_client import bullet_available
+from servo_rl.tasks import TASKS, Settle, Track, find_task
+
+EXAMPLE = Path(__file__).parents[2] / "sim" / "custom_task.py"
+
+
+def builtin(name, control=None):
+    kind = TASKS.get(name, name)
+    return kind(builtin_bench(kind.builtin_bench), control)
+
+
+def train(task, algo=None, changes=None, **options):
+    return learn(task, task.bench, replace(recipe(task, algo), **(changes or {})), **options)
+
+
+def unseen(task, bench=None):
+    return Trial(task, bench or task.bench, Connector("fast"), 300, seed=77, randomise=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "algo"), [*((name, "ppo") for name in TASKS), ("reach", "sac"), ("track", "sac"), ("swingup", "sac")]
+)
+def test_the_recipe_solves_its_task(name, algo):
+    task = builtin(name)
+    learned = train(task, algo, {"patience": 2})
+    assert (learned.solved, learned.stopped) == (True, "solved")
+    assert unseen(task).judge(learned.policy).success_rate >= 0.93
+
+
+def test_the_recipe_solves_another_servo_at_another_rate_in_pwm():
+    servo = {
+        "model": "XM430-W350",
+        "range_deg": [-20, 100],
+        "load": {"mass_kg": 0.4, "length_m": 0.1, "vertical": True},
+    }
+    task = Settle(parse_bench({"servo": [servo], "rate_hz": 50}), "pwm")
+    assert train(task, changes={"patience": 1}).solved
+
+
+@pytest.fixture(scope="module")
+def on_twin():
+    bench = builtin_bench()
+    joint = bench.joints[0]
+    twin = Twin(joint.model.name, (Member(joint.actuator, joint.load),), 0.1)
+    task = Track(replace(bench, joints=(replace(joint, twin=twin),)))
+    return task, train(task).policy
+
+
+def test_track_on_a_twin_is_close_and_smooth_and_holds_on_other_servos(on_twin):
+    task, policy = on_twin
+    own, other = (unseen(task, bench).compare(policy).summary() for bench in (task.bench, builtin_bench()))
+    assert own["stock"]["mean_error_deg"] > 8 * own["policy"]["mean_error_deg"]
+    assert other["policy"]["success_rate"] >= 0.95
+    for figures in (own["policy"], other["policy"]):
+        assert figures["travel_deg"] < 1.15 * figures["target_travel_deg"]
+
+
+@pytest.mark.parametrize("goal_deg", [4, -40])
+def test_track_comes_to_rest_on_a_goal_that_jumps(on_twin, goal_deg):
+    bench, policy = builtin_bench(), on_twin[1]
+    backend = open_backend("fast", bench, "position", rigs=50, randomise=np.random.default_rng(0))
+    episodes, goal_rad = Episodes(Track(bench, rigs=50), backend), np.zeros((50, 1))
+    observation, angles_deg = episodes.reset(goal_rad=goal_rad), []
+    for step in range(125):
+        observation = episodes.step(policy(observation), goal_rad + np.radians(goal_deg) * (step > 10))[0]
+        angles_deg.append(np.degrees(episodes.task.angle_rad))
+    last_deg = np.array(angles_deg[-50:])
+    assert np.abs(last_deg - goal_deg).mean() < 0.7
+    assert np.abs(np.diff(last_deg, axis=0)).sum(axis=0).mean() < 0.5
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_a_run_from_a_policy_never_ends_worse_than_it(on_twin, algo):
+    task, policy = on_twin
+    learned = train(task, algo, {"learning_rate": 0.3, "eval_steps": 2000}, start=policy, max_steps=8000)
+    assert learned.solved
+    assert learned.policy.network is policy.network
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_a_seed_repeats_a_run_and_the_cap_on_steps_holds(algo):
+    runs = [train(builtin("settle"), algo, seed=seed, max_steps=9000) for seed in (1, 1, 2)]
+    first, again, other = (run.policy.network.layers[0][0] for run in runs)
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+    assert runs[0].stopped == "steps"
+    assert 8000 < runs[0].steps <= 9000
+
+
+def test_the_cap_on_time_holds():
+    ticks = iter(range(10**6))
+    learned = train(builtin("settle"), max_seconds=20, clock=lambda: next(ticks))
+    assert (learned.stopped, learned.solved) == ("time", False)
+
+
+def test_a_run_reports_and_obeys_its_operator():
+    monitor, seen = Monitor(), []
+    events = monitor.subscribe()
+
+    def quit_at_the_second(learned):
+        seen.append(learned.steps)
+        if len(seen) == 2:
+            monitor.quitting.set()
+
+    with pytest.raises(Quit):
+        train(builtin("settle"), changes={"eval_steps": 5000}, monitor=monitor, on_evaluation=quit_at_the_second)
+    assert [event.steps for event in events if isinstance(event, Score)] == seen
+    assert 0 < [event.fraction for event in events if isinstance(event, Progress)][-1] < 1
+
+
+def test_a_users_reward_decides_whatever_its_scale():
+    class Beside(Settle):
+        def reward(self):
+            return 5000 - 1000 * np.abs(self.error_rad[:, 0] - np.radians(10))
+
+    task = builtin(Beside)
+    learned = train(task, changes={"patience": 1})
+    assert (learned.solved, learned.stopped) == (False, "converged")
+    assert unseen(task).judge(learned.policy).mean_error_deg == pytest.approx(10, abs=1.5)
+
+
+def test_the_example_task_moves_gently():
+    task = builtin(find_task(f"{EXAMPLE}:Glide"))
+    comparison = unseen(task).compare(train(task, changes={"patience": 2}).policy)
+    ours, stock = (
+        np.percentile(np.degrees(np.abs(np.diff(each.rollouts.angle_rad, axis=1))), 97) * task.bench.rate_hz
+        for each in (comparison.policy, comparison.stock)
+    )
+    assert ours < 70 < stock
+    assert comparison.policy.success_rate > comparison.stock.success_rate
+
+
+@pytest.mark.parametrize("reward", [lambda task: task.error_rad, lambda task: 1.0, lambda task: task.miss() * np.nan])
+def test_a_bad_reward_gets_a_clear_error(reward):
+    with pytest.raises(SetupError, match=r"Odd\.reward must give one finite number for each rig"):
+        train(builtin(type("Odd", (Settle,), {"reward": reward})))
+
+
+@pytest.mark.skipif(not bullet_available(), reason="needs PyBullet")
+def test_it_learns_in_pybullet():
+    task, errors_deg = builtin("settle"), []
+    changes = {"n_envs": 48, "eval_steps": 10**6}
+    train(
+        task,
+        changes=changes,
+        backend="bullet",
+        max_steps=15_000,
+        on_evaluation=lambda run: errors_deg.append(run.result.mean_error_deg),
+    )
+    assert errors_deg[-1] < 0.6 * errors_deg[0]
