@@ -89,11 +89,11 @@ class Screen:
         urgent = (status.torque, status.fault, status.request, columns, rows)
         if (urgent == self._urgent and time.monotonic() < self._next_frame_s) or not self._outlet.drained():
             return
-        began_s = time.thread_time()
+        began_s = time.perf_counter()
         # The last row is the cursor's, so that the frame never scrolls.
         lines = frame(status, self._hints(status), columns, max(rows - 1, 1))
         share = REAL_TIME_DRAWING_SHARE if status.in_real_time else DRAWING_SHARE
-        gap_s = min((time.thread_time() - began_s) / share, LONGEST_FRAME_GAP_S)
+        gap_s = min((time.perf_counter() - began_s) / share, LONGEST_FRAME_GAP_S)
         self._urgent, self._next_frame_s = urgent, time.monotonic() + gap_s
         make_room = "" if self._frame_is_up else "\n" * (rows - 1)  # what was on screen goes to the scrollback
         self._outlet.write(make_room + HOME + "".join(f"{line}\r\n" for line in lines) + ERASE_BELOW)

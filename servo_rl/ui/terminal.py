@@ -9,7 +9,8 @@ from typing import Any
 if sys.platform == "win32":
     import msvcrt
 
-    ARROW_SEQUENCES = {"H": "\x1b[A", "P": "\x1b[B", "M": "\x1b[C", "K": "\x1b[D"}
+    ARROW_SEQUENCES = {b"H": "\x1b[A", b"P": "\x1b[B", b"M": "\x1b[C", b"K": "\x1b[D"}
+    SPECIAL_KEY_PREFIXES = (b"\x00", b"\xe0")
     POLL_S = 0.01
 
     def in_foreground(descriptor: int) -> bool:
@@ -31,8 +32,10 @@ if sys.platform == "win32":
             if not msvcrt.kbhit():
                 time.sleep(min(timeout_s, POLL_S))
                 return ""
-            key = msvcrt.getwch()
-            return ARROW_SEQUENCES.get(msvcrt.getwch(), "") if key in "\x00\xe0" else key
+            key = msvcrt.getch()
+            if key in SPECIAL_KEY_PREFIXES and msvcrt.kbhit():
+                return ARROW_SEQUENCES.get(msvcrt.getch(), "")
+            return key.decode("ascii", "replace")
 
         def restore(self) -> None:
             """Nothing was changed."""
