@@ -8,7 +8,7 @@ from pathlib import Path
 from servo_rl.bench.file import MIN_SPAN_DEG
 from servo_rl.calibration.bench_writer import BenchDraft, Mounting
 from servo_rl.calibration.roll_call import roll_call
-from servo_rl.calibration.scan import BAUDS, EVERY_ID, Found, Line, as_joint_servo, scan_line
+from servo_rl.calibration.scan import EVERY_ID, Found, Line, as_joint_servo, scan_line
 from servo_rl.errors import SetupError
 from servo_rl.files import write_atomically
 from servo_rl.hardware import arming
@@ -99,7 +99,7 @@ class Sweep:
         range_deg = math.ceil(low_deg + MARGIN_DEG), math.floor(high_deg - MARGIN_DEG)
         if range_deg[1] - range_deg[0] < MIN_SPAN_DEG:
             raise SetupError(
-                f"The joint moved only {high_deg - low_deg:.0f}°, and a range needs {MIN_SPAN_DEG + 2 * MARGIN_DEG:g}°. "
+                f"The joint moved only {high_deg - low_deg:.0f}° of the {MIN_SPAN_DEG + 2 * MARGIN_DEG:g}° needed. "
                 "Sweep it from end to end. If it did move, tighten the horn and check that this is the right id."
             )
         return Mounting(self._zero, self._direction, range_deg)
@@ -207,7 +207,7 @@ class Calibration:
         try:
             for baud in {found.baud, after.baud} - ({found.baud} if after.id == found.id else set()):
                 line.bus(baud)
-                if any(roll_call(line.serial, line.clock, protocol, [after.id]).ids for protocol in BAUDS):
+                if any(roll_call(line.serial, line.clock, protocol, [after.id]).ids for protocol in (1, 2)):
                     raise SetupError(f"Another servo already has id {after.id} at {baud} baud. Choose another id.")
         finally:
             line.bus(found.baud)

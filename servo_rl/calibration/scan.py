@@ -1,6 +1,6 @@
 """Finding servos. It only pings and reads: the families' tables clash, so nothing may be written to a stranger."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -22,13 +22,8 @@ from servo_rl.servos.tables import FAMILIES
 EVERY_ID = range(254)
 FEW_IDS = 7
 FACTORY_BAUDS = sorted({model.factory_baud for model in MODELS.values()})
-USUAL_BAUDS = {2: (115_200, 2_000_000, 3_000_000, 4_000_000), 1: (115_200, 500_000)}  # by protocol
-BAUDS = {
-    protocol: sorted(
-        {baud for family in FAMILIES if family.protocol == protocol for baud in family.baud_codes.values()}
-    )
-    for protocol in (2, 1)
-}
+USUAL_BAUDS = (115_200, 2_000_000, 3_000_000, 4_000_000, 500_000)
+SETTINGS = sorted({(family.protocol, baud) for family in FAMILIES for baud in family.baud_codes.values()})
 
 NO_PORT = (
     "No USB serial port was found. Plug in the adapter with a cable that carries data, or name a port with --port."
@@ -57,6 +52,7 @@ class Line:
 class Found:
     port: str
     baud: int
+    own_baud: int | None  # by its register
     id: int
     model: ServoModel
     firmware: int
@@ -65,7 +61,8 @@ class Found:
     max_rate_hz: int  # with this servo alone on the line
 
     def summary(self) -> dict[str, object]:
-        return vars(self) | {"model": self.model.name, "round_trip_s": round(self.round_trip_s, 5)}
+        facts = {key: value for key, value in vars(self).items() if key != "own_baud"}
+        return facts | {"model": self.model.name, "round_trip_s": round(self.round_trip_s, 5)}
 
 
 @dataclass
@@ -99,7 +96,7 @@ def scan(port: str | None, exhaustive: bool, progress: Callable[[str], None]) ->
 def scan_line(line: Line, ids: Sequence[int] = EVERY_ID, exhaustive: bool = False) -> Survey:
     """A quick scan goes on from the factory's baud rates to the others only while it has found nothing."""
     survey = Survey()
-    for settings in [_settings(BAUDS)] if exhaustive else _quick_stages(line, ids):
+    for settings in [SETTINGS] if exhaustive else _quick_stages(line, ids):
         for protocol, baud in settings:
             _call(line, protocol, baud, ids, survey)
         if survey.servos:
@@ -107,18 +104,25 @@ def scan_line(line: Line, ids: Sequence[int] = EVERY_ID, exhaustive: bool = Fals
     if not survey.servos and not survey.problems:
         more = "" if exhaustive else " `servo-rl scan --all` tries every id at every baud rate."
         survey.problems.append(SILENCE.format(port=line.name) + more)
-    return Survey(survey.servos, list(dict.fromkeys(survey.problems)))
+    return Survey(_each_once(survey.servos), list(dict.fromkeys(survey.problems)))
 
 
-def _settings(bauds: Mapping[int, Sequence[int]]) -> list[tuple[int, int]]:
-    return [(protocol, baud) for protocol, rates in bauds.items() for baud in rates]
+def _each_once(sightings: list[Found]) -> list[Found]:
+    """Behind a board that ignores the computer's baud rate, one servo answers at all of them."""
+    servos: dict[tuple[int, str, int | None], Found] = {}
+    for each in sightings:
+        key = each.id, each.model.name, each.own_baud
+        if key not in servos or each.baud == each.own_baud:
+            servos[key] = each
+    return list(servos.values())
 
 
 def _quick_stages(line: Line, ids: Sequence[int]) -> Iterator[list[tuple[int, int]]]:
-    yield _settings(dict.fromkeys(BAUDS, FACTORY_BAUDS))
+    yield [(protocol, baud) for protocol, baud in SETTINGS if baud in FACTORY_BAUDS]
+    for usual in USUAL_BAUDS:
+        yield [(protocol, baud) for protocol, baud in SETTINGS if baud == usual]
     # Few people change both the baud rate and the id by much, so the rare rates are first tried with a few ids.
-    yield [each for each in _settings(BAUDS) if _listen(line, *each, ids[:FEW_IDS]).ids]
-    yield _settings(USUAL_BAUDS)
+    yield [each for each in SETTINGS if _listen(line, *each, ids[:FEW_IDS]).ids]
 
 
 def _listen(line: Line, protocol: int, baud: int, ids: Sequence[int]) -> Heard:
@@ -195,6 +199,7 @@ def _describe(port: str, device: Device) -> Found:
     return Found(
         port=port,
         baud=bus.baud,
+        own_baud=device.model.family.baud_codes.get(device.read(Reg.BAUD_RATE)),
         id=device.id,
         model=device.model,
         firmware=device.read(Reg.FIRMWARE_VERSION),

@@ -14,11 +14,13 @@ from servo_rl.sim.bullet_client import Client
 from servo_rl.sim.bullet_client import bullet_available as bullet_available
 from servo_rl.sim.bullet_view import View
 from servo_rl.sim.jit import kernel
+from servo_rl.sim.link_masses import link_masses, moments_kg_m, solid_arm
 from servo_rl.sim.servos import Servos, deliver, restart, send
-from servo_rl.sim.urdf import LEAST_GRAVITY_NM, MOST_LINKS, make_rig, replicate
+from servo_rl.sim.urdf import MOST_LINKS, make_rig, replicate
 
 # More rigs in a body mean fewer calls from Python, but its solver's time grows with the square of its hinges.
 HINGES_PER_BODY = 12
+SPACING_M = 1.0  # bodies in one spot would cost time that grows with the square of their number
 GEAR_STRENGTH_NM = 1e4
 BARE_LINK_KG_M2 = 1e-9  # the solver cannot turn a link with no inertia at all
 BRISK_RAD_S2 = 100.0  # the acceleration at which a load's inertia is set against its weight
@@ -56,15 +58,17 @@ class _Copy(NamedTuple):
 
 
 class BulletRigs:
-    """A `Simulator`: many rigs in one world, on top of each other, since nothing collides."""
+    """A `Simulator`: many rigs in one world. Nothing collides, so those of one body share a spot."""
 
     def __init__(self, bench: Bench, servos: Servos, render_mode: str | None = None) -> None:
         self.servos = servos
         rigs, joints = servos.states.shape
         self.angle_rad, self.speed_rad_s = np.zeros((2, rigs, joints))
-        self._rig, self._generated = make_rig(bench), bench.urdf is None
-        self._world = world = Client(window=render_mode == "human")
-        world.setGravity(0, 0, 0 if self._rig.weightless else -GRAVITY_M_S2)
+        self._rig = make_rig(bench)
+        self._own_urdf = bench.urdf is not None
+        self._window = render_mode == "human"
+        self._world = world = Client(self._window)
+        world.setGravity(0, 0, 0 if self._rig.level else -GRAVITY_M_S2)
         world.setPhysicsEngineParameter(solverResidualThreshold=1e-12)
         self._step_s = 0.0
         self._bodies: list[_Body] = []
@@ -72,7 +76,8 @@ class BulletRigs:
         per_body = min(HINGES_PER_BODY // (2 * joints - 1), MOST_LINKS // len(self._rig.robot.findall("link")))
         for first in range(0, rigs, per_body):
             count = min(per_body, rigs - first)
-            self._add(world.load(replicate(self._rig, count, bool(render_mode) and first == 0), bench.urdf), count)
+            urdf = replicate(self._rig, count, visible=bool(render_mode) and first == 0)
+            self._add(world.load(urdf, bench.urdf, aside_m=first * SPACING_M), count)
 
         every_hinge = [(body.id, hinge) for body in self._bodies for hinge in body.hinges]
         slot_of = {hinge: slot for slot, hinge in enumerate(every_hinge)}
@@ -87,8 +92,9 @@ class BulletRigs:
     def place(self, pose_rad: Array, which: Mask, actuators: NDArray[np.void], loads: NDArray[np.void]) -> None:
         restart(self.servos, pose_rad, which, actuators)
         self.angle_rad[which], self.speed_rad_s[which] = pose_rad, 0.0
+        weigh = self._scale if self._own_urdf else self._build
         for row, rig in enumerate(np.flatnonzero(which).tolist()):
-            self._weigh(rig, [Load(*each) for each in loads[row].tolist()], actuators["armature_kg_m2"][row])
+            weigh(rig, [Load(*each) for each in loads[row].tolist()], actuators["armature_kg_m2"][row].tolist())
             copy, angles_rad = self._copies[rig], self.angle_rad[rig] + self._joints["shift_rad"][rig]
             for hinge, angle_rad in zip(copy.hinges, [*angles_rad, 0.0], strict=False):
                 self._world.resetJointState(copy.body, hinge, angle_rad, 0.0)
@@ -116,6 +122,8 @@ class BulletRigs:
         self.servos.ages_s[:] += seconds
         self.angle_rad[:], self.speed_rad_s[:] = self._sensed[:2, self._joints["slot"]]
         self.angle_rad -= self._joints["shift_rad"]
+        if self._view and self._window:
+            self._view.keep_time(seconds)
 
     def render(self) -> Image:
         """A picture of the first rig. It needs a `render_mode`, as `show_goal` does."""
@@ -156,29 +164,38 @@ class BulletRigs:
             carried = [[link(f"{index}/{name}") for name in names] for names in rig.carried]
             self._copies.append(_Copy(body, own, carried))
 
-    def _weigh(self, rig: int, loads: list[Load], armatures_kg_m2: Array) -> None:
-        """Scale a rig's masses to its loads. A generated rig also takes their exact inertia and hanging angle."""
-        copy, joints, pairs = self._copies[rig], self._joints[rig], list(zip(loads, self._rig.loads, strict=True))
-        joints["scale"] = [self._size(load) / self._size(base) if self._size(base) else 1.0 for load, base in pairs]
-        scaled_kg_m2 = joints["scale"] * self._urdf_inertia_kg_m2
-        joints["inertia_kg_m2"] = [load.inertia_kg_m2 for load in loads] if self._generated else scaled_kg_m2
-        if self._generated and not self._rig.weightless:
+    def _build(self, rig: int, loads: list[Load], armatures_kg_m2: list[float]) -> None:
+        """Give a generated rig exactly these loads. Where they hang at another angle, its hinges are turned."""
+        copy, joints, nominal = self._copies[rig], self._joints[rig], self._rig
+        shape, pairs = (nominal.lengths_m, nominal.level), list(zip(loads, nominal.loads, strict=True))
+        joints["scale"] = np.divide(moments_kg_m(loads, *shape), moments_kg_m(nominal.loads, *shape))
+        joints["inertia_kg_m2"] = [load.inertia_kg_m2 for load in loads]
+        if not nominal.level:
             joints["shift_rad"] = np.diff([0.0, *(load.offset_rad - base.offset_rad for load, base in pairs)])
-        extra_kg_m2 = joints["inertia_kg_m2"] - scaled_kg_m2 + BARE_LINK_KG_M2
-        extra_kg_m2[:-1] -= extra_kg_m2[1:]  # the first joint also feels what the second link gains
-        extra_kg_m2[0] += armatures_kg_m2[0]
-        for links, scale, extra in zip(copy.carried, joints["scale"], extra_kg_m2, strict=True):
-            for link in links:
-                inertia = scale * link.inertia_kg_m2 + (extra if link is links[0] else 0.0)
-                self._set_inertia(copy.body, link.id, scale * link.mass_kg, inertia.tolist())
+        masses = link_masses([load._replace(offset_rad=base.offset_rad) for load, base in pairs], *shape)
+        if len(masses) > 1:
+            masses, rotor_kg_m2 = solid_arm(masses[0], masses[1], armatures_kg_m2)
+            self._set_inertia(copy.body, copy.hinges[2], 1.0, [rotor_kg_m2] * 3)
+        for (link,), mass, added in zip(copy.carried, masses, (armatures_kg_m2[0], BARE_LINK_KG_M2), strict=False):
+            self._set_inertia(copy.body, link.id, mass.mass_kg, [mass.spread_kg_m2 + added] * 3)
+
+    def _scale(self, rig: int, loads: list[Load], armatures_kg_m2: list[float]) -> None:
+        """Make the links of the user's URDF heavier or lighter, as these loads are than the bench's."""
+        copy, joints = self._copies[rig], self._joints[rig]
+        sizes_nm = [
+            [each.gravity_nm + BRISK_RAD_S2 * each.inertia_kg_m2 for each in these]
+            for these in (loads, self._rig.loads)
+        ]
+        joints["scale"] = [size / nominal if nominal else 1.0 for size, nominal in zip(*sizes_nm, strict=True)]
+        joints["inertia_kg_m2"] = joints["scale"] * self._urdf_inertia_kg_m2
         if len(loads) > 1:
             self._set_inertia(copy.body, copy.hinges[2], 1.0, [armatures_kg_m2[1]] * 3)
-
-    def _size(self, load: Load) -> float:
-        """What a link's mass is scaled by: a generated link's weight must come out exact."""
-        if self._generated and not self._rig.weightless:
-            return max(load.gravity_nm, LEAST_GRAVITY_NM)
-        return load.gravity_nm + BRISK_RAD_S2 * load.inertia_kg_m2
+        for links, scale, added in zip(
+            copy.carried, joints["scale"], (armatures_kg_m2[0], BARE_LINK_KG_M2), strict=False
+        ):
+            for link in links:
+                inertia_kg_m2 = scale * link.inertia_kg_m2 + (added if link is links[0] else 0.0)
+                self._set_inertia(copy.body, link.id, scale * link.mass_kg, inertia_kg_m2.tolist())
 
     def _set_inertia(self, body: int, link: int, mass_kg: float, inertia_kg_m2: list[float]) -> None:
         self._world.changeDynamics(body, link, mass=mass_kg, localInertiaDiagonal=inertia_kg_m2)

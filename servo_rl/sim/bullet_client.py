@@ -70,13 +70,15 @@ class Client:
         self.__dict__[name] = partial(found, physicsClientId=self._id) if callable(found) else found
         return self.__dict__[name]
 
-    def load(self, urdf: str, source: Path | None) -> int:
+    def load(self, urdf: str, source: Path | None, aside_m: float = 0.0) -> int:
         """Add a body on a fixed base, with the inertias that `urdf` gives. `source` is the file to blame."""
         with tempfile.TemporaryDirectory() as folder, _silence():
             path = Path(folder, "rig.urdf")
             path.write_text(urdf, encoding="utf-8")
             try:
-                return int(self.loadURDF(str(path), useFixedBase=True, flags=self.URDF_USE_INERTIA_FROM_FILE))
+                return int(
+                    self.loadURDF(str(path), (aside_m, 0, 0), useFixedBase=True, flags=self.URDF_USE_INERTIA_FROM_FILE)
+                )
             except self._module.error:
                 raise SetupError(
                     f"PyBullet cannot load {source}. Check that its names are unique, that its shapes are complete, "

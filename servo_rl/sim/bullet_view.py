@@ -1,6 +1,7 @@
 """The camera on the first rig, and a green twin of that rig which stands at the goal."""
 
 import math
+import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ class View:
 
     def __init__(self, world: Client, rig: Rig, source: Path | None) -> None:
         self._world = world
+        self._shown_s = 0.0
         self._ghost = ghost = world.load(replicate(rig, 1, visible=True), source)
         infos = [world.getJointInfo(ghost, index) for index in range(world.getNumJoints(ghost))]
         ids = {info[1].decode(): info[0] for info in infos}
@@ -49,6 +51,11 @@ class View:
     def show_goal(self, goal_rad: Array) -> None:
         for hinge, angle_rad in zip(self._hinges, goal_rad, strict=True):
             self._world.resetJointState(self._ghost, hinge, angle_rad)
+
+    def keep_time(self, seconds: float) -> None:
+        """Wait until `seconds` after the last call, so that a window shows motion at its true speed."""
+        time.sleep(max(self._shown_s + seconds - time.monotonic(), 0.0))
+        self._shown_s = time.monotonic()
 
     def picture(self) -> Image:
         rgba = self._world.getCameraImage(PIXELS, PIXELS, **self._camera, flags=self._world.ER_NO_SEGMENTATION_MASK)[2]

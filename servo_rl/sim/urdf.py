@@ -1,6 +1,5 @@
 """A rig as a URDF: made from the bench or read from the user's file, then copied so that one body holds many rigs."""
 
-import cmath
 import copy
 import math
 from pathlib import Path
@@ -13,11 +12,12 @@ import numpy as np
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
 from servo_rl.files import read_bytes
-from servo_rl.servos.parameters import GRAVITY_M_S2, Load
+from servo_rl.servos.parameters import Load
+from servo_rl.sim.link_masses import is_level, link_masses
 
 MOST_LINKS = 120  # PyBullet's limit for one body is 128
 DEFAULT_LINK_M = 0.1
-LEAST_GRAVITY_NM = 1e-6  # a link keeps a trace of mass, so that any load is a multiple of it
+CASE_RGB, LINK_RGB = "0.2 0.2 0.22", "0.95 0.55 0.15"
 LEAST_INERTIA_KG_M2 = 1e-12
 _TENSOR = (("ixx", "ixy", "ixz"), ("ixy", "iyy", "iyz"), ("ixz", "iyz", "izz"))
 
@@ -28,17 +28,19 @@ class Rig(NamedTuple):
     hinges: list[str]  # each servo's URDF joint
     carried: list[list[str]]  # for each servo, the links that it moves and no later servo does, nearest first
     loads: list[Load]  # the lumped loads that its masses stand for
-    weightless: bool  # it lies flat, so gravity plays no part
+    lengths_m: list[float]
+    level: bool  # it lies flat, so gravity plays no part
 
 
 def make_rig(bench: Bench) -> Rig:
     loads = [joint.load for joint in bench.joints]
+    lengths_m = [joint.link_m or DEFAULT_LINK_M for joint in bench.joints]
     if bench.urdf is None:
-        return _generated(bench, loads)
+        return _generated(bench, loads, lengths_m)
     try:
         robot = ElementTree.fromstring(read_bytes(bench.urdf, "URDF", limit_mb=5))
         _check_links(robot, bench.urdf.parent)
-        return Rig(robot, *_tree(robot, [joint.name for joint in bench.joints]), loads, weightless=False)
+        return Rig(robot, *_tree(robot, [joint.name for joint in bench.joints]), loads, lengths_m, level=False)
     except ElementTree.ParseError as error:
         raise SetupError(f"{bench.urdf} is not valid XML: {error}. Check that it is a URDF.") from None
     except SetupError:
@@ -103,38 +105,21 @@ def _rotor(base: str) -> list[Element]:
     return [link, hinge]
 
 
-def _generated(bench: Bench, loads: list[Load]) -> Rig:
-    """Each link hangs down its own z axis, with the one mass that gives the bench's lumped load."""
-    lengths_m = [joint.link_m or DEFAULT_LINK_M for joint in bench.joints]
-    tip = loads[-1]
-    coupled_kg_m = tip.coupling_kg_m2 / lengths_m[0]
-    level = not any(load.gravity_nm for load in loads) and loads[0].inertia_kg_m2 > 0
-    weightless = level or tip.gravity_nm < 0.5 * GRAVITY_M_S2 * coupled_kg_m
-    loads = [load._replace(gravity_nm=max(load.gravity_nm, LEAST_GRAVITY_NM)) for load in loads]
-
-    case = _visual('box size="0.022 0.026 0.036"', 0.017, 0.008, "0.2 0.2 0.22")
+def _generated(bench: Bench, loads: list[Load], lengths_m: list[float]) -> Rig:
+    """Each link hangs down its own z axis."""
+    level = is_level(loads, lengths_m)
+    case = _visual('box size="0.022 0.026 0.036"', 0.017, 0.008, CASE_RGB)
     text = f'<link name="base">{_inertial(0, 0, 0, 0)}{case}</link>'
-    beyond_kg, beyond_kg_m, beyond_kg_m2 = 0.0, 0j, 0.0  # the later link's mass and moments, about its own joint
-    for index in reversed(range(len(loads))):
-        load, length_m = loads[index], lengths_m[index]
-        beyond_kg_m2 += beyond_kg * length_m**2 + 2 * length_m * beyond_kg_m.real
-        beyond_kg_m += beyond_kg * length_m
-        if weightless:
-            own_kg_m = complex(coupled_kg_m if index else 0.0)
-        else:
-            own_kg_m = cmath.rect(load.gravity_nm / GRAVITY_M_S2, load.offset_rad - tip.offset_rad) - beyond_kg_m
-        mass_kg, centre_m = abs(own_kg_m) / length_m, cmath.rect(length_m, cmath.phase(own_kg_m))
-        spread_kg_m2 = load.inertia_kg_m2 - beyond_kg_m2 - mass_kg * length_m**2
+    for index, (mass_kg, centre_m, spread_kg_m2) in enumerate(link_masses(loads, lengths_m, level)):
+        length_m = lengths_m[index]
         text += f'<link name="link{index}">{_inertial(mass_kg, centre_m.imag, -centre_m.real, spread_kg_m2)}'
-        text += _visual(f'box size="0.01 0.004 {length_m}"', 0, -length_m / 2, "0.95 0.55 0.15")
-        text += _visual('sphere radius="0.01"', 0, -length_m, "0.95 0.55 0.15") + "</link>"
-        if index:
-            text += _hinge("joint1", "link0", "link1", below_m=lengths_m[0])
-        else:
-            text += _hinge("joint0", "base", "link0", turned_rad=tip.offset_rad)
-        beyond_kg, beyond_kg_m, beyond_kg_m2 = mass_kg, own_kg_m, load.inertia_kg_m2
+        text += _visual(f'box size="0.01 0.004 {length_m}"', 0, -length_m / 2, LINK_RGB)
+        text += _visual('sphere radius="0.01"', 0, -length_m, LINK_RGB) + "</link>"
+    text += _hinge("joint0", "base", "link0", turned_rad=loads[-1].offset_rad)
+    if len(loads) > 1:
+        text += _hinge("joint1", "link0", "link1", below_m=lengths_m[0])
     robot = ElementTree.fromstring(f"<robot>{text}</robot>")
-    return Rig(robot, *_tree(robot, [joint.name for joint in bench.joints]), loads, weightless)
+    return Rig(robot, *_tree(robot, [joint.name for joint in bench.joints]), loads, lengths_m, level)
 
 
 def _check_links(robot: Element, folder: Path) -> None:

@@ -10,12 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from servo_rl.bench.file import load_bench
 from servo_rl.calibration import scan
 from servo_rl.calibration.calibrate import Sweep
-from servo_rl.cli import app
 from servo_rl.errors import SetupError
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.pty import serving
@@ -23,6 +21,7 @@ from servo_rl.hardware.mock import MockBackend
 from servo_rl.monitor import Monitor
 from servo_rl.servos.models import find_model
 from servo_rl.servos.registers import Reg
+from tests.commands import SERVO_RL, invoke
 
 FAMILIES = ["XL330-M288", "XL-320", "AX-12A", "MX-64", "STS3215"]
 RANGE = "--range-deg -60 60"
@@ -65,7 +64,7 @@ def calibrate(path, monkeypatch):
 
     def run(bus, arguments=RANGE):
         monkeypatch.setattr(scan, "open_line", lambda port: nullcontext(scan.Line(port, bus.open_serial(57600), bus)))
-        result = CliRunner().invoke(app, ["calibrate", "--port", "emulated", "--out", str(path), *arguments.split()])
+        result = invoke("calibrate", "--port", "emulated", "--out", path, *arguments.split())
         assert "Traceback" not in result.stderr, result.stderr
         return result
 
@@ -244,7 +243,7 @@ def test_the_guide_in_a_terminal(path):
     def turn_to(angle_deg):
         bus.place(math.radians(angle_deg))
 
-    command = [sys.executable, "-c", "from servo_rl.cli import main; main()", "calibrate", "--id", "1", "--json"]
+    command = [*SERVO_RL, "calibrate", "--id", "1", "--json"]
     with serving(bus) as port:
         streams = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE}
         child = subprocess.Popen([*command, "--port", port, "--out", path], **streams, start_new_session=True)

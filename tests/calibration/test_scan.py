@@ -10,12 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 import serial
-from typer.testing import CliRunner
 
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.calibration import scan as scan_module
 from servo_rl.calibration.scan import Line, open_line, scan, scan_line
-from servo_rl.cli import app
 from servo_rl.errors import SetupError
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.link import Reply
@@ -24,6 +22,7 @@ from servo_rl.hardware.mock import MockBackend
 from servo_rl.monitor import Monitor
 from servo_rl.servos.models import MODELS, find_model
 from servo_rl.servos.registers import Reg
+from tests.commands import SERVO_RL, invoke
 
 needs_pty = pytest.mark.skipif(sys.platform != "linux", reason="needs a pseudo-terminal that takes any baud rate")
 
@@ -89,6 +88,14 @@ def test_a_servo_with_a_voltage_alarm_is_found_behind_an_adapter_that_echoes(nam
     assert ([(each.id, each.supply_v) for each in survey.servos], survey.problems) == ([(1, 16)], [])
 
 
+@pytest.mark.parametrize("baud", [57600, 1_000_000])
+def test_a_servo_is_listed_once_behind_a_board_with_a_fixed_baud_rate(baud, monkeypatch):
+    bus = fresh(baud=baud)
+    transmit = bus.transmit
+    monkeypatch.setattr(bus, "transmit", lambda data, _: transmit(data, baud))
+    assert seen(survey_of(bus)) == [(1, "XL330-M288", baud)]
+
+
 def test_it_reports_the_round_trip_and_a_rate_that_arming_accepts():
     (slow,), (quick,) = survey_of(fresh()).servos, survey_of(fresh(baud=1_000_000, latency_s=0.001)).servos
     assert 0.02 < slow.round_trip_s < 0.03
@@ -151,19 +158,18 @@ def test_denied_access_names_the_group(tmp_path, monkeypatch):
         raise serial.SerialException(errno.EACCES, "could not open port")
 
     monkeypatch.setattr(serial, "Serial", refuse)
-    result = CliRunner().invoke(app, ["scan", "--port", str(tmp_path / "port"), "--json"])
+    result = invoke("scan", "--port", tmp_path / "port", "--json")
     assert (result.exit_code, json.loads(result.stdout)["servos"]) == (2, [])
     assert "dialout" in result.stderr
 
 
 @needs_pty
 def test_scan_finds_what_emulate_serves():
-    command = [sys.executable, "-c", "from servo_rl.cli import main; main()"]
     arguments = ["emulate", "--id", "3", "--id", "240", "--latency-ms", "16", "--fault", "supply=4.6#3"]
-    with subprocess.Popen(command + arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as emulator:
+    with subprocess.Popen(SERVO_RL + arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as emulator:
         try:
             port = json.loads(emulator.stdout.readline())["port"]
-            result = CliRunner().invoke(app, ["scan", "--port", port, "--json"])
+            result = invoke("scan", "--port", port, "--json")
         finally:
             emulator.terminate()
         rest, truth = emulator.communicate(timeout=30)
@@ -189,6 +195,6 @@ def test_scan_finds_what_emulate_serves():
     ],
 )
 def test_emulate_refuses_bad_flags(arguments, advice):
-    result = CliRunner().invoke(app, ["emulate", *arguments.split()])
+    result = invoke("emulate", *arguments.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert re.search(advice, result.stderr)

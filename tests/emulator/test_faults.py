@@ -25,7 +25,7 @@ def lever(**keys):
     return parse_bench({"servo": [{"model": "XL330-M288", "range_deg": [-60, 60], "load": load, **keys}]})
 
 
-@pytest.mark.parametrize("kind", ["lose", "corrupt", "short", "late"])
+@pytest.mark.parametrize("kind", ["lose", "corrupt", "short", "late", "deaf"])
 def test_replies_go_wrong_at_the_given_rate(xl330, kind):
     def reply():
         xl330.serial.write(PING)

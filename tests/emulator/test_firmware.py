@@ -188,6 +188,16 @@ def test_an_sts_clamps_a_goal_silently(connect):
     assert host.read(Reg.GOAL_POSITION) == 2300
 
 
+def test_an_overloaded_sts_drops_its_output_after_two_seconds(connect):
+    host = connect("STS3215")
+    host.bus.inject("jam")
+    host.write(Reg.GOAL_POSITION, 3000)
+    host.bus.advance(1.9)
+    assert (host.read(Reg.PRESENT_LOAD), host.error_byte()) == (1000, 0)
+    host.bus.advance(0.3)
+    assert (host.read(Reg.PRESENT_LOAD), host.error_byte()) == (200, 0x20)
+
+
 def test_an_ax_goal_write_lands_in_an_sts_eeprom(connect):
     host = connect("STS3215")
     host.write_bytes(30, (512).to_bytes(2, "little"))

@@ -90,6 +90,14 @@ def test_it_agrees_about_backlash(name):
     assert gap_to_chains_deg(BENCHES[name], "position", (actuators, loads)) < 1
 
 
+@pytest.mark.parametrize("name", ["arm", "level arm"])
+@pytest.mark.parametrize(("shares", "tolerance_deg"), [((1.4, 0.7), 1), ((1, 0), 5), ((0, 0), 20)])
+def test_an_arm_fitted_joint_by_joint_stays_stable_though_no_solid_has_its_inertias(name, shares, tolerance_deg):
+    actuators, loads = nominal(BENCHES[name], 4)
+    loads["inertia_kg_m2"] *= shares
+    assert gap_to_chains_deg(BENCHES[name], "position", (actuators, loads)) < tolerance_deg
+
+
 @pytest.mark.parametrize("name", ["lever", "bare"])
 def test_a_generated_lever_takes_any_load(name):
     bench = BENCHES[name]

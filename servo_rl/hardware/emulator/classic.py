@@ -96,6 +96,14 @@ class StsSeries(AxSeries):
     """It never refuses a write: it clamps the value, so a packet meant for another family lands in its EEPROM."""
 
     instructions = AxSeries.instructions | {Instruction.SYNC_READ}
+    _relaxed_s = 0.0  # when its output was last below the overload threshold
+
+    def tick(self, now_s: float) -> None:
+        super().tick(now_s)
+        if abs(self.shaft.duty) <= self._si(Reg.OVERLOAD_TORQUE):
+            self._relaxed_s = now_s
+        elif now_s - self._relaxed_s > self._si(Reg.PROTECTION_TIME):
+            self.alert(Fault.OVERLOAD)
 
     @property
     def reply_level(self) -> int:

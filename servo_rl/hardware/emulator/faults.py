@@ -25,6 +25,7 @@ KINDS = {
     "corrupt": Kind("this share of replies has a flipped bit", 1, 0, 1),
     "short": Kind("this share of replies is cut short", 1, 0, 1),
     "late": Kind("this share of replies comes 45 ms late", 1, 0, 1),
+    "deaf": Kind("this share of requests never reaches the servo", 1, 0, 1),
     "cable": Kind("the data wire is pulled: the servo keeps its power and hears nothing"),
     "unplug": Kind("the adapter is pulled from the computer"),
     "alert": Kind(f"the firmware reports one of {', '.join(ALERTS)}", lasts=False),

@@ -57,6 +57,10 @@ class Saboteur:
             self.unplugged = any("unplug" in servo.faults for servo in self._servos)
             self.sagging = any("sag" in servo.faults for servo in self._servos)
 
+    def deafens(self, servo: Firmware) -> bool:
+        """Whether the request now on the wire is lost to this servo."""
+        return "cable" in servo.faults or ("deaf" in servo.faults and self._rng.random() < servo.faults["deaf"])
+
     def spoil(self, servo: Firmware, reply: Reply, collides: bool) -> Reply:
         """What becomes of one reply. It `collides` if another servo with the same id talks over it."""
         rng, (ready_s, data) = self._rng, reply
