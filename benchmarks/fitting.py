@@ -19,7 +19,7 @@ from benchmarks.table import Row
 from servo_rl.calibration.fit import fit_twin
 from servo_rl.calibration.logs import read_logs
 from servo_rl.calibration.replay import replay
-from servo_rl.calibration.rollout import LANES, STEP_S, Candidates, roll_out, script_of
+from servo_rl.calibration.rollout import LANES, STEP_S, Candidates, roll_out, script_of, start_of
 from servo_rl.recording import Log
 from servo_rl.servos.models import find_model
 from servo_rl.servos.parameters import GRAVITY_M_S2, Load
@@ -104,7 +104,7 @@ def _speed_rows(logs: list[Log]) -> list[Row]:
 
 def _our_rollouts_per_s(logs: list[Log]) -> float:
     """With an angle put out for every sample, and other parameters in every lane."""
-    script = script_of(logs, [np.arange(len(log.time_s)) for log in logs])
+    script = script_of(logs, list(map(start_of, logs)), [np.arange(len(log.time_s)) for log in logs])
     servos = np.outer(find_model("XL330-M288").actuator, np.linspace(0.9, 1.1, LANES))
     candidates = Candidates(servos, *np.zeros((2, len(Load._fields), LANES)))
     return len(logs) * LANES / np.median([_cpu_s(lambda: roll_out(script, candidates)) for _ in range(21)])

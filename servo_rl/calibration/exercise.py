@@ -16,6 +16,7 @@ WIDEST_RAD = math.radians(60)  # either side of the centre; wider would add wear
 WIDEST_SWING_RAD = math.radians(110)  # of a continuous joint
 LONGEST_STROKE_S = 0.8
 LOOK_AHEAD_S = 0.1
+COAST_S = 0.3
 
 # (seconds, goal as a share of the reach). Creeping shows friction, jumps inertia and delay, and the ends gravity.
 _SURVEY = np.array(
@@ -58,9 +59,11 @@ def wander(joint: Joint, centre_rad: float, reach_rad: float) -> Move:
 def following(joint: Joint, goal_rad: Callable[[float], float]) -> Move:
     """Position control. The goal stays so near the shaft that the servo's loop keeps within the effort allowed."""
 
-    def move(time_s: float, angle_rad: float, _speed_rad_s: float, effort: float) -> float:
-        leash_rad = effort / stiffness_per_rad(joint)
-        return min(max(goal_rad(time_s), angle_rad - leash_rad), angle_rad + leash_rad)
+    def move(time_s: float, angle_rad: float, speed_rad_s: float, effort: float) -> float:
+        # The shield does not know this load yet, and a heavy one would coast on past its goal.
+        coast_rad, leash_rad = COAST_S * speed_rad_s, effort / stiffness_per_rad(joint)
+        wanted_rad = min(max(goal_rad(time_s), joint.low_rad - coast_rad), joint.high_rad - coast_rad)
+        return min(max(wanted_rad, angle_rad - leash_rad), angle_rad + leash_rad)
 
     return move
 

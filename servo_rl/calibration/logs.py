@@ -12,7 +12,7 @@ import numpy as np
 from servo_rl.calibration.log_bam import read_bam
 from servo_rl.calibration.log_csv import read_csv
 from servo_rl.calibration.log_facts import HIGHEST_SUPPLY_V, Facts
-from servo_rl.errors import SetupError
+from servo_rl.errors import SetupError, suggest
 from servo_rl.files import MEGABYTE, check_version, decode, read_bytes
 from servo_rl.recording import FORMAT_VERSION, Log, parse_log
 
@@ -28,6 +28,16 @@ def read_logs(paths: Iterable[Path], options: Facts = NO_FACTS, skip: Path | Non
     """A folder stands for the logs in it, apart from `skip`, and a run's folder for those in its `logs`."""
     files = (file for path in paths for file in (_files_in(path, skip) if path.is_dir() else [path]))
     return {file: read_log(file, options) for file in files}
+
+
+def of_one_joint(logs: dict[Path, Log], name: str | None) -> dict[Path, Log]:
+    """An arm's run holds the logs of two servos, and a twin is of one."""
+    names = sorted({log.joint_name for log in logs.values()} - {""})
+    if name is None and len(names) > 1:
+        raise SetupError(f"The logs are of several servos ({', '.join(names)}). Choose one with --servo.")
+    if name is not None and names and name not in names:
+        raise SetupError(f"No log is of a servo named {name!r}. {suggest(name, names)}")
+    return {path: log for path, log in logs.items() if name is None or log.joint_name in (name, "")}
 
 
 def read_log(path: Path, options: Facts = NO_FACTS) -> Log:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servo_rl.backend import Array
+from servo_rl.calibration.pieces import pieces_of
 from servo_rl.calibration.replay import time_shares
 from servo_rl.calibration.rollout import LANES, roll_out, script_of
 from servo_rl.calibration.space import Space
@@ -16,7 +17,7 @@ SAMPLE_S = 0.025  # closer samples say nothing new
 FACTS_PER_S = 2.0  # independent errors in a second of motion; this weighs the logs against the prior
 STILL_WEIGHT = 0.1  # where a shaft happened to stick is one fact, however long it stays there
 POWER = 1.5  # of the error: between the absolute error that we report and a square that overrates chance events
-POOLING = 0.2  # each log's errors have a size of their own, drawn this far towards that of all logs
+POOLING = 0.2  # each log's errors have a size of their own, drawn this far towards the typical one
 NOISE_RAD = math.radians(0.03)  # below this, errors are encoder steps
 DAMPINGS = np.geomspace(1e-2, 1e5, LANES // 2)
 
@@ -26,11 +27,12 @@ class Problem:
 
     def __init__(self, space: Space, logs: Sequence[Log]) -> None:
         self.space = space
+        logs, starts = zip(*(piece for log in logs for piece in pieces_of(log)), strict=True)
         rows = [_thinned(log.time_s) for log in logs]
-        self._script = script_of(logs, rows)
+        self._script = script_of(logs, starts, rows)
         self._measured_rad = np.concatenate([log.angle_rad[kept] for log, kept in zip(logs, rows, strict=True)])
         self._lengths = [len(kept) for kept in rows]
-        self._starts = np.cumsum([0, *self._lengths[:-1]])
+        self._firsts = np.cumsum([0, *self._lengths[:-1]])
         self._seconds, swept_rad = np.hstack([_seconds_and_sweep(*each) for each in zip(logs, rows, strict=True)])
         motion = np.minimum(swept_rad / (swept_rad.mean() + NOISE_RAD), 1.0)
         self._facts = FACTS_PER_S * self._seconds * (STILL_WEIGHT + (1 - STILL_WEIGHT) * motion) + 1e-12
@@ -44,7 +46,8 @@ class Problem:
 
     def costs(self, points: Array) -> Array:
         """Of [LANES, terms]."""
-        facts, sizes = self._error_sizes(self._errors_rad(points))
+        facts, own, typical = self._error_sizes(self._errors_rad(points))
+        sizes = own + POOLING * (typical - own)
         return np.asarray(facts @ np.log(sizes) / POWER + 0.5 * ((points - self.anchor) ** 2).sum(axis=1))
 
     def descend(self, point: Array, iterations: int, rng: np.random.Generator) -> tuple[float, Array]:
@@ -61,20 +64,20 @@ class Problem:
         angles_rad -= self._measured_rad[:, None]
         return angles_rad
 
-    def _error_sizes(self, errors_rad: Array) -> tuple[Array, Array]:
-        """Each log's weight, and its mean powered error as [logs, candidates]."""
+    def _error_sizes(self, errors_rad: Array) -> tuple[Array, Array, Array]:
+        """Each log's weight, its mean powered error as [logs, candidates], and the geometric mean of those."""
         powered = np.abs(errors_rad) ** POWER
         powered *= self._facts[:, None]
-        facts, totals = np.add.reduceat(self._facts, self._starts), np.add.reduceat(powered, self._starts)
-        own, pooled = totals / facts[:, None], totals.sum(axis=0) / facts.sum()
-        return facts, own + POOLING * (pooled - own) + NOISE_RAD**POWER
+        facts = np.add.reduceat(self._facts, self._firsts)
+        own = np.add.reduceat(powered, self._firsts) / facts[:, None] + NOISE_RAD**POWER
+        return facts, own, np.exp(facts @ np.log(own) / facts.sum())
 
     def _weights(self, error_rad: Array) -> Array:
         """Those under which least squares has the cost's own slope."""
-        facts, sizes = self._error_sizes(error_rad[:, None])
-        own = 1 / sizes[:, 0]
-        by_log = own + POOLING * (np.average(own, weights=facts) - own)
-        small_rad = 0.2 * sizes.mean() ** (1 / POWER)
+        facts, own, typical = (each.ravel() for each in self._error_sizes(error_rad[:, None]))
+        inverse = 1 / (own + POOLING * (typical - own))
+        by_log = (1 - POOLING) * inverse + POOLING * np.average(inverse, weights=facts) * typical / own
+        small_rad = 0.2 * typical ** (1 / POWER)
         return np.asarray(self._facts * by_log.repeat(self._lengths) * np.hypot(error_rad, small_rad) ** (POWER - 2))
 
     def _slopes(self, point: Array, probes: Array) -> tuple[Array, Array]:

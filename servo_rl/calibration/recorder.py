@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from servo_rl.backend import Backend, Reading
-from servo_rl.bench import Bench, Joint
+from servo_rl.backend import Array, Backend, Reading
+from servo_rl.bench import Bench
 from servo_rl.calibration import exercise
 from servo_rl.calibration.exercise import Move
 from servo_rl.calibration.supply import SupplyWatch
@@ -19,8 +19,9 @@ from servo_rl.servos.models import Control
 
 LONGEST_GAP_S = 0.1  # after this the driver holds the servo, with commands that no log has
 SHORTEST_LOG_S = 0.4
-LONGEST_PARKING_S = 0.8
-PARKED_WITHIN_RAD = math.radians(3)
+LONGEST_TRIP_S = 1.5
+SETTLING_S = 0.5
+ARRIVED_RAD = math.radians(3)
 
 
 class Part(NamedTuple):
@@ -37,6 +38,7 @@ class Recorder:
         self.fitted: list[Log] = []
         self.held_out: list[Log] = []
         self._monitor, self._emulated = monitor, emulated
+        self._parked_rad = [min(max(0.0, joint.low_rad), joint.high_rad) for joint in bench.joints]
         self._motion = MotionReporter(bench, monitor)
 
     def record(self, backend: Backend, bench: Bench, part: Part) -> None:
@@ -45,12 +47,15 @@ class Recorder:
         self._played_s, self._planned_s = 0.0, len(bench.joints) * (part.fitted_s + part.held_out_s)
         self._reading = backend.reset()
         self.supply.observe(self._reading, part.control)
+        armed_rad = self._reading.angle_rad[0]
         for index in range(len(bench.joints)):
-            self._park_others(index)
+            self._go_to(np.where(np.arange(len(bench.joints)) == index, self._reading.angle_rad[0], self._parked_rad))
             fitted, held_out = self._moves(index, part)
             self.fitted += self._play(index, fitted, part.fitted_s)
             if part.held_out_s:
                 self.held_out += self._play(index, held_out, part.held_out_s)
+        if not any(joint.twin for joint in bench.joints):  # the driver cannot lower a load that it knows nothing of
+            self._go_to(armed_rad)
 
     def _moves(self, index: int, part: Part) -> tuple[Move, Move]:
         joint, start_rad = self._bench.joints[index], float(self._reading.angle_rad[0, index])
@@ -61,18 +66,19 @@ class Recorder:
         window = exercise.window(joint, self._bench, start_rad, widest_rad)
         return exercise.Strokes(*window, first_stroke=0), exercise.Strokes(*window, first_stroke=5)
 
-    def _park_others(self, index: int) -> None:
-        joints = self._bench.joints
-        moves = [self._holding(other) for other in range(len(joints))]
-        for _ in range(round(LONGEST_PARKING_S * self._bench.rate_hz)):
-            away_rad = np.delete(self._reading.angle_rad[0] - [_parked_rad(joint) for joint in joints], index)
-            if (np.abs(away_rad) < PARKED_WITHIN_RAD).all():
+    def _go_to(self, pose_rad: Array) -> None:
+        moves = [self._holding(index, goal_rad) for index, goal_rad in enumerate(pose_rad.tolist())]
+        trip_s = np.abs(pose_rad - self._reading.angle_rad).max() / (0.6 * self._bench.limits.max_speed_rad_s)
+        for _ in range(round((min(trip_s, LONGEST_TRIP_S) + SETTLING_S) * self._bench.rate_hz)):
+            away_rad = np.abs(self._reading.angle_rad - pose_rad) + 0.1 * np.abs(self._reading.speed_rad_s)
+            if (away_rad < ARRIVED_RAD).all():
                 return
             self._step(moves, 0.0)
 
     def _play(self, index: int, move: Move, seconds: float) -> list[Log]:
         bench = self._bench
-        moves = [move if other == index else self._holding(other) for other in range(len(bench.joints))]
+        moves = [self._holding(other, goal_rad) for other, goal_rad in enumerate(self._parked_rad)]
+        moves[index] = move
         if self._reading.speed_rad_s[0, index]:  # a log cannot show a command that is still on its way
             self._reading = self._backend.reset()
         readings = [self._reading]
@@ -101,16 +107,11 @@ class Recorder:
         self._motion.report(self._reading.angle_rad, goal_rad)
         return [*resumed, self._reading]
 
-    def _holding(self, index: int) -> Move:
+    def _holding(self, index: int, goal_rad: float) -> Move:
         joint = self._bench.joints[index]
-        goal_rad = _parked_rad(joint)
         if self._control == "position":
             return exercise.following(joint, lambda _: goal_rad)
         return exercise.holding(joint, goal_rad)
-
-
-def _parked_rad(joint: Joint) -> float:
-    return min(max(0.0, joint.low_rad), joint.high_rad)
 
 
 def _unbroken(readings: list[Reading], period_s: float) -> list[list[Reading]]:

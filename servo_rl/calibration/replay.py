@@ -9,7 +9,7 @@ import numpy as np
 from servo_rl.backend import Array
 from servo_rl.bench.twin import Twin
 from servo_rl.calibration.motors import motor_of
-from servo_rl.calibration.rollout import LANES, Candidates, roll_out, script_of
+from servo_rl.calibration.rollout import LANES, Candidates, roll_out, script_of, start_of
 from servo_rl.errors import SetupError
 from servo_rl.recording import Log
 from servo_rl.servos.parameters import Load
@@ -68,6 +68,6 @@ def replay(twin: Twin, logs: Sequence[Log]) -> Replay:
         )
     best = (twin.actuator, twin.load or Load(), twin.rig)
     candidates = Candidates(*(np.array(part, float)[:, None].repeat(LANES, axis=1) for part in best))
-    scripts = (script_of([log], [np.arange(len(log.time_s))]) for log in logs)
+    scripts = (script_of([log], [start_of(log)], [np.arange(len(log.time_s))]) for log in logs)
     angles_rad = (roll_out(script, candidates)[:, 0].copy() for script in scripts)
     return Replay(tuple(map(Trace, logs, angles_rad)))

@@ -26,12 +26,19 @@ _FIELDS = (*Actuator._fields, *Load._fields, *(STATE.names or ()), "angle_rad", 
 _LOAD_ROW, _STATE_ROW = len(Actuator._fields), len(Actuator._fields) + len(Load._fields)
 _OFFSETS = [8 * LANES * row for row in range(len(_FIELDS))]
 _LANE = from_dtype(np.dtype({"names": _FIELDS, "formats": ["f8"] * len(_FIELDS), "offsets": _OFFSETS}))
+
+
+class Start(NamedTuple):
+    """The motion at a log's first sample. It carries on until the first command takes effect."""
+
+    angle_rad: float
+    speed_rad_s: float
+    acceleration_rad_s2: float = 0.0
+
+
 _HEADER = np.dtype(
     [
-        *(
-            (name, np.float64)
-            for name in ("p", "i", "d", "profile_speed_rad_s", "supply_v", "angle_rad", "speed_rad_s")
-        ),
+        *((name, np.float64) for name in ("p", "i", "d", "profile_speed_rad_s", "supply_v", *Start._fields)),
         ("load", np.float64, len(Load._fields)),
         *((name, np.int64) for name in ("names_load", "steps", "samples")),
     ]
@@ -54,10 +61,14 @@ class Script(NamedTuple):
     times_s: Array
 
 
-def script_of(logs: Sequence[Log], rows: Sequence[NDArray[np.intp]]) -> Script:
+def start_of(log: Log) -> Start:
+    return Start(log.angle_rad[0], log.start_speed_rad_s)
+
+
+def script_of(logs: Sequence[Log], starts: Sequence[Start], rows: Sequence[NDArray[np.intp]]) -> Script:
     """`rows` are the rows of each log at which an angle is wanted."""
     commands = [_commands(log) for log in logs]
-    headers = [_header(log, len(steps), len(kept)) for log, steps, kept in zip(logs, commands, rows, strict=True)]
+    headers = list(map(_header, logs, starts, map(len, commands), map(len, rows)))
     times_s = [log.time_s[kept] - log.time_s[0] for log, kept in zip(logs, rows, strict=True)]
     return Script(np.array(headers, _HEADER), np.concatenate(commands), np.concatenate(times_s))
 
@@ -70,9 +81,8 @@ def roll_out(script: Script, candidates: Candidates) -> Array:
     return angles_rad
 
 
-def _header(log: Log, steps: int, samples: int) -> tuple[Any, ...]:
+def _header(log: Log, start: Start, steps: int, samples: int) -> tuple[Any, ...]:
     gains = np.multiply(log.gains, find_motor(log.model).model.duty_per_gain)
-    start = log.angle_rad[0], log.start_speed_rad_s
     return (*gains, log.profile_speed_rad_s, log.supply_v, *start, log.load or Load(), bool(log.load), steps, samples)
 
 
@@ -125,8 +135,10 @@ def _roll_out(
             for row in range(_STATE_ROW, len(block)):
                 block[row, column] = 0.0
             lane = _lane(block, column)
-            lane.angle_rad = trace_rad[0, column] = header.angle_rad + header.speed_rad_s * max(lane.delay_s, 0.0)
-            lane.speed_rad_s, lane.profile_rad = header.speed_rad_s, commands[first_step, 1]
+            waited_s = max(lane.delay_s, 0.0)
+            lane.angle_rad = trace_rad[0, column] = _coasted_rad(header, waited_s)
+            lane.speed_rad_s = header.speed_rad_s + header.acceleration_rad_s2 * waited_s
+            lane.profile_rad = commands[first_step, 1]
         for step in range(header.steps):
             _step(block, header, commands, first_step + step)
             for column in range(LANES):
@@ -138,10 +150,15 @@ def _roll_out(
                 steps = max(late_s, 0.0) * (1 / STEP_S)
                 whole = np.uint32(steps)
                 before, after = trace_rad[whole, column], trace_rad[whole + np.uint32(1), column]
-                coasted_rad = min(late_s, 0.0) * header.speed_rad_s
-                angles_rad[sample, column] = before + (after - before) * (steps - whole) + coasted_rad
+                driven_rad = before + (after - before) * (steps - whole)
+                angles_rad[sample, column] = driven_rad if late_s > 0 else _coasted_rad(header, times_s[sample])
         first_step += header.steps
         first_sample += header.samples
+
+
+@inline
+def _coasted_rad(header: Any, time_s: float) -> float:
+    return float(header.angle_rad + time_s * (header.speed_rad_s + header.acceleration_rad_s2 * time_s / 2))
 
 
 @inline

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 BUILT_IN_BENCH_FOLDER = Path("runs/identify")
 
 Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Our logs, BAM's JSON or CSV, or folders of them.")]
-Model = Annotated[str | None, Option(help="The servo of a CSV or BAM log.")]
+ServoName = Annotated[str | None, Option(metavar="NAME", help="Use only this servo's logs, from an arm's run.")]
+Model = Annotated[str | None, Option(help="The servo model of a CSV or BAM log.")]
 Kp = Annotated[float | None, Option(help="The P gain register, for logs that do not give it.")]
 SupplyV = Annotated[float | None, Option(help="The supply voltage, for logs that do not give it.")]
 MassKg = Annotated[float | None, Option(help="A mass that hangs straight down at zero, for logs that name no load.")]
@@ -65,6 +66,7 @@ def identify(
 def fit(
     logs: Logs,
     out: Annotated[Path, Option(metavar="TWIN", help="The twin file to write.")],
+    servo: ServoName = None,
     model: Model = None,
     kp: Kp = None,
     supply_v: SupplyV = None,
@@ -81,13 +83,13 @@ def fit(
         from servo_rl.bench.twin import save_twin
         from servo_rl.calibration.fit import fit_twin
         from servo_rl.calibration.log_facts import Facts
-        from servo_rl.calibration.logs import read_logs
+        from servo_rl.calibration.logs import of_one_joint, read_logs
         from servo_rl.calibration.replay import replay
         from servo_rl.calibration.store import make_way
         from servo_rl.ui.results import say
 
         facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit)
-        read = read_logs(logs, facts, skip=out)
+        read = of_one_joint(read_logs(logs, facts, skip=out), servo)
         twin = fit_twin(list(read.values()), seed=seed)
         earlier = make_way(out)
         save_twin(twin, out)
@@ -99,6 +101,7 @@ def fit(
 def replay(
     twin: Annotated[Path, Argument(metavar="TWIN", help="A twin file.")],
     logs: Logs,
+    servo: ServoName = None,
     model: Model = None,
     kp: Kp = None,
     supply_v: SupplyV = None,
@@ -114,12 +117,12 @@ def replay(
     with session(as_json) as monitor:
         from servo_rl.bench.twin import load_twin
         from servo_rl.calibration.log_facts import Facts
-        from servo_rl.calibration.logs import read_logs
+        from servo_rl.calibration.logs import of_one_joint, read_logs
         from servo_rl.calibration.replay import replay
 
         loaded = load_twin(twin)
         facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit, twin_model=loaded.model)
-        read = read_logs(logs, facts, skip=twin)
+        read = of_one_joint(read_logs(logs, facts, skip=twin), servo)
         monitor.outcome |= _score(replay(loaded, list(read.values())), list(read), plot)
 
 

@@ -12,7 +12,7 @@ from servo_rl.calibration.fit import fit_twin
 from servo_rl.calibration.recorder import Part, Recorder
 from servo_rl.calibration.replay import Replay, replay
 from servo_rl.env.backends import closing
-from servo_rl.errors import SafetyStop
+from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.events import Notice, Stage
 from servo_rl.hardware.connection import Connection
 from servo_rl.monitor import Monitor
@@ -61,10 +61,15 @@ def identify(
         control = "pwm"  # such a joint has no position control
     bench.check_control(control)
     recorder, servo_seconds = Recorder(bench, monitor, emulated), 0.0
-    parts = _parts(bench, control)
+    parts, advice = _parts(bench, control), []
     for part in parts:
         monitor.emit(Stage(f"identify in {part.control} control"))
-        servo_seconds += _record(recorder, connect(bench, part.control), bench, part, monitor)
+        try:
+            servo_seconds += _record(recorder, connect(bench, part.control), bench, part, monitor)
+        except SetupError as refusal:  # such as of a load that turns out to hang outside the range
+            if not recorder.held_out:
+                raise
+            advice.append(f"The exercise in {part.control} control was left out. {refusal}")
         # Fit after each part, with torque off: the shield drives the next one knowing the load.
         monitor.emit(Stage("fit the twin"))
         joints = (_fitted(joint, recorder.fitted, seed, rough=part != parts[-1]) for joint in bench.joints)
@@ -72,7 +77,7 @@ def identify(
         monitor.check()
     held_out = {joint.name: replay(joint.twin, _of(joint, recorder.held_out)) for joint in bench.joints if joint.twin}
     effort = recorder.supply.suggested_max_effort()
-    advice = _supply_advice(effort) + [
+    advice += _supply_advice(effort) + [
         f"The twin of {name!r} is {each.mae_deg:.1f} degrees off on motion that it has not seen. Check that the load "
         "is rigid and fixed, and that no cable or stop touches it."
         for name, each in held_out.items()

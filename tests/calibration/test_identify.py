@@ -9,7 +9,7 @@ import pytest
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.bench.file import parse_bench
 from servo_rl.env.backends import Connector
-from servo_rl.errors import SafetyStop
+from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.events import Progress
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.monitor import Monitor
@@ -45,18 +45,26 @@ def run(bench, bus, monitor=None, **options):
     [
         (lever(), WEIGHT),
         (lever(range_deg=(-5, 5)), WEIGHT),
+        (lever(), Load(0.03)),
         (lever("XL-320"), Load(0.001, 0.04)),
         (lever("AX-12A"), Load(0.003, 0.25)),
         (lever("MX-64"), Load(0.003, 0.6)),
         (lever("STS3215"), Load(0.003, 0.4)),
     ],
-    ids=["XL330", "narrow", "XL-320", "AX-12A", "MX-64", "STS3215"],
+    ids=["XL330", "narrow", "flywheel", "XL-320", "AX-12A", "MX-64", "STS3215"],
 )
 def test_every_family_with_an_undeclared_load(bench, load):
     found = run(bench, bus_of(bench, [load]))
     assert found.held_out_mae_deg <= 0.5
     assert found.suggested_max_effort is None
     assert found.bench.joints[0].load.gravity_nm == pytest.approx(load.gravity_nm, rel=0.3)
+
+
+def test_an_undeclared_load_is_put_back_where_it_hung():
+    bench = lever("STS3215")
+    bus = bus_of(bench, [Load(0.003, 0.4, -0.5)])
+    run(bench, bus)
+    assert bus.angle_rad.item() == pytest.approx(0.5, abs=0.06)
 
 
 def test_a_level_load_gets_no_weight():
@@ -103,6 +111,19 @@ def test_a_blocked_shaft_gives_no_twin():
     with pytest.raises(SafetyStop):
         run(lever(range_deg=(-5, 5)), bus)
     assert not bus.servos[0].torque_on
+
+
+def test_a_refused_second_part_keeps_the_first():
+    connect = Connector("mock", mock_bus=bus_of(lever(), [WEIGHT]))
+
+    def position_only(bench, control):
+        if control != "position":
+            raise SetupError("The load would fall.")
+        return connect(bench, control)
+
+    found = identify(lever(), position_only, Monitor(), emulated=True)
+    assert found.held_out_mae_deg <= 0.5
+    assert "pwm control was left out. The load would fall." in found.advice[0]
 
 
 def test_a_pause_splits_the_log():
