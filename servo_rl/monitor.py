@@ -44,6 +44,7 @@ class Monitor:
         self.quitting = threading.Event()
         self.paused = threading.Event()
         self.goal_nudges_deg: deque[tuple[int, float]] = deque()  # (joint, change) from the arrow keys
+        self.motion_burst = (0.0, 0)  # when it ends, and the events left in it: see env.motion
         self.outcome: dict[str, Any] = {}  # what `--json` prints. A run fills it as it goes, so a stop loses nothing.
 
     @property

@@ -20,7 +20,7 @@ class MotionReporter:
     def __init__(self, bench: Bench, monitor: Monitor) -> None:
         self._monitor = monitor
         self._ticks_per_event = max(round(bench.rate_hz / EVENTS_PER_S), 1)
-        self._ticks, self._events_left, self._next_burst_s = 0, 0, 0.0
+        self._ticks = 0
         joints = bench.joints
         self._names = [joint.name for joint in joints]
         self._ranges_deg = [
@@ -31,9 +31,10 @@ class MotionReporter:
         if not self._monitor.watched:
             return
         self._ticks += 1
-        if time.monotonic() >= self._next_burst_s:
-            self._next_burst_s, self._events_left = time.monotonic() + 1.0, BURST_EVENTS
-        if self._events_left and self._ticks % self._ticks_per_event == 0:
-            self._events_left -= 1
+        ends_s, events_left = self._monitor.motion_burst
+        if time.monotonic() >= ends_s:
+            ends_s, events_left = time.monotonic() + 1.0, BURST_EVENTS
+        if events_left and self._ticks % self._ticks_per_event == 0:
+            self._monitor.motion_burst = ends_s, events_left - 1
             angle_deg, goal_deg = np.degrees([angle_rad[0], goal_rad[0]]).round(2).tolist()
             self._monitor.emit(Motion(self._names, angle_deg, goal_deg, self._ranges_deg))

@@ -13,6 +13,7 @@ from servo_rl.servos.models import Control
 
 Observation = NDArray[np.float32]
 OFFSET_SPAN_RAD = math.radians(25)
+CRUISING_FRACTION, ARRIVING_S = 0.65, 0.6  # of the speed limit, and the time to come to rest, behind the shield
 
 
 class Task:
@@ -27,7 +28,7 @@ class Task:
     builtin_bench: ClassVar[str] = "lever"
     joints: ClassVar[int] = 1
     continuous: ClassVar[bool] = False
-    episode_s: ClassVar[float] = 2.0
+    episode_s: float = 2.0
     judged_s: ClassVar[float] = 0.5  # the end of an episode that decides its success
     drill_share: ClassVar[float] = 1.0  # how much of an episode training in simulation plays
     goal_fraction: ClassVar[float] = 0.8  # goals lie in this much of the range
@@ -43,6 +44,7 @@ class Task:
         self.centre_rad: Array = (high_rad + low_rad) / 2
         self.half_range_rad: Array = (high_rad - low_rad) / 2
         self.max_speed_rad_s = bench.limits.max_speed_rad_s
+        self.episode_s = max(self.episode_s, self._shortest_fair_episode_s())
         self.episode_steps = round(self.episode_s * bench.rate_hz)
         self.judged_steps = range(self.episode_steps - int(self.judged_s * bench.rate_hz), self.episode_steps + 1)
         self.steps = np.zeros(rigs, np.int64)
@@ -139,6 +141,13 @@ class Task:
             ranges = " and ".join(f"{low:g}° to {high:g}°" for low, high in ends_deg)
             raise SetupError(f"The goal {goal_deg} is outside the range. Choose one within {ranges}.")
         return np.asarray(goal_rad)
+
+    def _shortest_fair_episode_s(self) -> float:
+        """On a wide or slow bench, the trip to a still goal must end before the judging begins."""
+        if self.continuous or self.judged_against_stock:
+            return 0.0
+        longest_trip_rad = 2 * self.goal_fraction * float(self.half_range_rad.max())
+        return longest_trip_rad / (CRUISING_FRACTION * self.max_speed_rad_s) + ARRIVING_S + self.judged_s
 
     def _sense(self, reading: Reading) -> None:
         self.angle_rad, self.speed_rad_s = reading.angle_rad, reading.speed_rad_s

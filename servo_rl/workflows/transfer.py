@@ -172,13 +172,17 @@ class Transfer:
         return bool(found_rad <= TOLERATED_RATIO * expected_rad + SLOW_TOLERANCE_RAD)
 
     def _evaluate(self, policy: Policy) -> tuple[Comparison, Comparison]:
-        self._monitor.emit(Stage("evaluate on the servo"))
         if self._on_servo is None:
             episodes = self._request.episodes or _servo_episodes(self._task)
             self._on_servo = Trial(self._task, self.bench, self._servo, episodes, self._request.seed)
         # The stock controller's episodes are kept from round to round: they cost servo time.
         self._on_servo = replace(self._on_servo, task=self._task, bench=self.bench, keep_log=self._keep_log)
-        return self._on_servo.compare(policy.network), self._on_twin(self._on_servo).compare(policy.network)
+        self._monitor.emit(Stage("the stock controller on the servo"))
+        self._on_servo.stock()
+        self._monitor.emit(Stage("the policy on the servo"))
+        on_servo = self._on_servo.compare(policy.network)
+        self._monitor.emit(Stage("the same targets on the twin"))
+        return on_servo, self._on_twin(self._on_servo).compare(policy.network)
 
     def _on_twin(self, trial: Trial) -> Trial:
         return Trial(

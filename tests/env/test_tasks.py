@@ -129,3 +129,10 @@ def test_a_task_that_cannot_be_found_says_why(tmp_path, source, name, expected):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(SetupError, match=expected):
         find_task(name.format(folder=tmp_path))
+
+
+def test_episodes_are_as_long_as_stated_unless_the_goal_could_not_be_reached_in_time():
+    lengths_s = [task(builtin_bench(task.builtin_bench)).episode_s for task in (Settle, Track, Arm)]
+    assert lengths_s == [2, 4, 2]
+    wide = parse_bench({"servo": [{"model": "XL330-M288", "range_deg": [-150, 150]}]})
+    assert trial(Settle, bench=wide).compare(idle).stock.solved
