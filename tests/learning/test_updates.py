@@ -101,7 +101,7 @@ def test_ppo_makes_the_same_update(normalize_advantage):
     ours.normalize_advantage = theirs.normalize_advantage = normalize_advantage
     before = copy.deepcopy(theirs.policy.state_dict())
     collect(theirs, PPO_SETTINGS.n_steps)
-    set_random_seed(2)  # noqa: shuffles with the global generator
+    set_random_seed(2)  # SB3 shuffles with the global generator
     theirs.train()
     ours.rollout_buffer, ours.rng = theirs.rollout_buffer, np.random.RandomState(2)
     ours.train()

@@ -1,0 +1,76 @@
+"""Steps per second of the simulators, shield and task included, and the cost of one call of a policy."""
+
+import tempfile
+import timeit
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import stable_baselines3
+
+from benchmarks.peers.race import builtin_task, clock
+from benchmarks.peers.zoo import PlainEnv
+from benchmarks.table import Row
+from servo_rl import load_policy
+from servo_rl.env.backends import closing, open_backend
+from servo_rl.env.episodes import Episodes
+from servo_rl.learning.recipes import recipe
+from servo_rl.learning.simulation import learn
+from servo_rl.learning.vec_env import RigVecEnv
+from servo_rl.policy.file import save_policy
+from servo_rl.tasks import Track
+
+
+def _least_s(call, number=1):
+    """The first repeat also compiles."""
+    return min(timeit.repeat(call, timer=clock, number=number, repeat=4)) / number
+
+
+def _batched_rate(backend_name, rigs):
+    bench, rng = builtin_task("track").bench, np.random.default_rng(0)
+    with closing(open_backend(backend_name, bench, "position", rigs=rigs, randomise=rng)) as backend:
+        env = RigVecEnv(Episodes(Track(bench, rigs=rigs), backend, seed=0, training=True))
+        actions = rng.normal(0, 0.2, (env.episodes.task.episode_steps, rigs, 1))
+        env.reset()
+        return actions.size / _least_s(lambda: [env.advance(action) for action in actions])
+
+
+def _plain_rate(env):
+    actions = np.random.default_rng(0).normal(0, 0.2, (env.task.episode_steps, 1))
+    return len(actions) / _least_s(lambda: [env.reset(), *map(env.step, actions)], 5)
+
+
+def _training_rate(task, backend_name, steps):
+    settings = replace(recipe(task, "ppo"), patience=1000)
+    run = learn(task, task.bench, settings, backend=backend_name, max_steps=steps, clock=clock)
+    return run.steps / run.seconds, run.policy
+
+
+def _call_row(policy, env):
+    with tempfile.TemporaryDirectory() as folder:
+        save_policy(policy, Path(folder, "policy.safetensors"))
+        loaded = load_policy(folder)
+    shape = {"net_arch": [len(biases) for _, biases in policy.network.layers[:-1]]}
+    model, observation = stable_baselines3.PPO("MlpPolicy", env, policy_kwargs=shape, device="cpu"), env.reset()[0]
+    ours_s = _least_s(lambda: loaded(observation), 5000)
+    theirs_s = _least_s(lambda: model.predict(observation, deterministic=True), 1000)
+    measured = f"{ours_s * 1e6:.1f} µs against {theirs_s * 1e6:.0f} µs: {theirs_s / ours_s:.1f}×"
+    return Row("One call of a loaded policy, against SB3's `predict`", measured, "at least 5×", theirs_s >= 5 * ours_s)
+
+
+def measure() -> list[Row]:
+    task = builtin_task("track")
+    rigs, fast = recipe(task, "ppo").n_envs, _batched_rate("fast", 2048)
+    fast_training, policy = _training_rate(task, "fast", 500_000)
+    bullet, (bullet_training, _) = _batched_rate("bullet", rigs), _training_rate(task, "bullet", 200_000)
+    with PlainEnv("track") as env:
+        plain, call_row = _plain_rate(env), _call_row(policy, env)
+    trained = f"{bullet_training:,.0f} steps/s: {bullet_training / plain:.1f}× the plain env with no learner"
+    return [
+        Row("`track` on `fast`, 2,048 rigs", f"{fast:,.0f} steps/s", "at least 1,000,000", fast >= 1e6),
+        Row("... PPO training, evaluation included", f"{fast_training:,.0f} steps/s"),
+        Row("`track` on one plain PyBullet env", f"{plain:,.0f} steps/s", "at least 4,000", plain >= 4000),
+        Row(f"`track` on `bullet`, {rigs} rigs in one world", f"{bullet:,.0f} steps/s: {bullet / plain:.1f}×"),
+        Row("... PPO training, evaluation included", trained, "at least 5×", bullet_training >= 5 * plain),
+        call_row,
+    ]
