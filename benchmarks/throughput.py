@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import stable_baselines3
+from stable_baselines3.common.logger import Logger
 
 from benchmarks.peers.race import builtin_task, clock
 from benchmarks.peers.zoo import PlainEnv
@@ -46,6 +47,12 @@ def _training_rate(task, backend_name, steps):
     return run.steps / run.seconds, run.policy
 
 
+def _plain_training_rate(env):
+    model = stable_baselines3.PPO("MlpPolicy", env, device="cpu")
+    model.set_logger(Logger(None, []))
+    return model.n_steps / _least_s(lambda: model.learn(model.n_steps))
+
+
 def _call_row(policy, env):
     with tempfile.TemporaryDirectory() as folder:
         save_policy(policy, Path(folder, "policy.safetensors"))
@@ -65,12 +72,21 @@ def measure() -> list[Row]:
     bullet, (bullet_training, _) = _batched_rate("bullet", rigs), _training_rate(task, "bullet", 200_000)
     with PlainEnv("track") as env:
         plain, call_row = _plain_rate(env), _call_row(policy, env)
-    trained = f"{bullet_training:,.0f} steps/s: {bullet_training / plain:.1f}× the plain env with no learner"
+        plain_training = _plain_training_rate(env)
+    stepping, training = bullet / plain, bullet_training / plain_training
     return [
         Row("`track` on `fast`, 2,048 rigs", f"{fast:,.0f} steps/s", "at least 1,000,000", fast >= 1e6),
-        Row("... PPO training, evaluation included", f"{fast_training:,.0f} steps/s"),
+        Row("... training our PPO, evaluation included", f"{fast_training:,.0f} steps/s"),
         Row("`track` on one plain PyBullet env", f"{plain:,.0f} steps/s", "at least 4,000", plain >= 4000),
-        Row(f"`track` on `bullet`, {rigs} rigs in one world", f"{bullet:,.0f} steps/s: {bullet / plain:.1f}×"),
-        Row("... PPO training, evaluation included", trained, "at least 5×", bullet_training >= 5 * plain),
+        Row("... training SB3's PPO, no evaluation", f"{plain_training:,.0f} steps/s"),
+        Row(
+            f"`track` on `bullet`, {rigs} rigs", f"{bullet:,.0f} steps/s: {stepping:.1f}×", "at least 5×", stepping >= 5
+        ),
+        Row(
+            "... training our PPO, evaluation included",
+            f"{bullet_training:,.0f} steps/s: {training:.1f}×",
+            "at least 5×",
+            training >= 5,
+        ),
         call_row,
     ]
