@@ -13,6 +13,8 @@ from servo_rl.sim.jit import inline, kernel
 from servo_rl.sim.servos import Servos, deliver, restart, send
 from servo_rl.sim.smooth import clip, cos, sin
 
+LEAST_DETERMINANT = 0.1  # of an arm's mass matrix, as a share of what it would be without coupling
+
 
 class Chains:
     """A `Simulator`. With `coupled=False` the joints are separate levers, any number of them."""
@@ -82,12 +84,24 @@ def advance_levers(
 
 
 @inline
-def _gravity_and_whirl_nm(inner: Any, outer: Any, q1: float, q2: float, w1: float, w2: float) -> tuple[float, float]:
+def _gravity_nm(inner: Any, outer: Any, q1: float, q2: float) -> tuple[float, float]:
     outer_nm = -outer.gravity_nm * sin(q1 + q2 + outer.offset_rad)
     # The first joint's load counts the second link as if it were straight.
     inner_nm = outer_nm + outer.gravity_nm * sin(q1 + outer.offset_rad) - inner.gravity_nm * sin(q1 + inner.offset_rad)
-    across = outer.coupling_kg_m2 * sin(q2)
-    return inner_nm + across * w2 * (2 * w1 + w2), outer_nm - across * w1 * w1
+    return inner_nm, outer_nm
+
+
+@inline
+def _solid_arm(servo1: Any, servo2: Any, inner: Any, outer: Any) -> tuple[float, float, float]:
+    """Each joint's whole inertia with the arm straight, and their coupling.
+
+    Loads drawn or fitted joint by joint may not add up to a real arm. These keep its mass matrix sound in any pose.
+    """
+    m22 = servo2.armature_kg_m2 + outer.inertia_kg_m2
+    m11 = max(servo1.armature_kg_m2 + inner.inertia_kg_m2, 1.2 * outer.inertia_kg_m2)
+    slope = m22 + servo2.armature_kg_m2
+    spare = (1 - LEAST_DETERMINANT) * (m11 * m22 - outer.inertia_kg_m2**2)
+    return m11, m22, min(outer.coupling_kg_m2, math.sqrt(slope * slope + spare) - slope)
 
 
 @inline
@@ -96,17 +110,16 @@ def _step_arm(servos: Any, loads: Any, angles: Array, speeds: Array, push: Array
     servo1, servo2 = servos.actuators[rig, 0], servos.actuators[rig, 1]
     state1, state2 = servos.states[rig, 0], servos.states[rig, 1]
     q1, q2, w1, w2 = angles[rig, 0], angles[rig, 1], speeds[rig, 0], speeds[rig, 1]
-    external1, external2 = _gravity_and_whirl_nm(inner, outer, q1, q2, w1, w2)
-    external1, external2 = external1 + push[rig, 0], external2 + push[rig, 1]
+    straight, m22, coupling = _solid_arm(servo1, servo2, inner, outer)
+    along, across = coupling * cos(q2), coupling * sin(q2)
+    gravity1, gravity2 = _gravity_nm(inner, outer, q1, q2)
+    external1 = push[rig, 0] + gravity1 + across * w2 * (2 * w1 + w2)
+    external2 = push[rig, 1] + gravity2 - across * w1 * w1
     drive1, budget1 = drive(servo1, servos.firmware[0], state1, q1, w1, external1, inner.inertia_kg_m2, step_s)
     drive2, budget2 = drive(servo2, servos.firmware[1], state2, q2, w2, external2, outer.inertia_kg_m2, step_s)
     net1, net2 = drive1 + external1, drive2 + external2
 
-    along = outer.coupling_kg_m2 * cos(q2)
-    m11 = servo1.armature_kg_m2 + inner.inertia_kg_m2 + 2 * (along - outer.coupling_kg_m2)
-    m22 = servo2.armature_kg_m2 + outer.inertia_kg_m2
-    m12 = outer.inertia_kg_m2 + along
-    m11 = max(m11, 1.05 * m12 * m12 / m22)  # loads drawn or fitted joint by joint may not add up to a real arm
+    m11, m12 = straight + 2 * (along - coupling), outer.inertia_kg_m2 + along
     scale = step_s / (m11 * m22 - m12 * m12)
     k11, k12, k22 = m22 * scale, -m12 * scale, m11 * scale  # speed gained per N·m
     free1, free2 = w1 + k11 * net1 + k12 * net2, w2 + k12 * net1 + k22 * net2

@@ -92,6 +92,13 @@ def test_a_load_falls_through_the_backlash_of_stuck_gears(joints):
     assert run(chains, 0.0, 1).angle_rad[0] == pytest.approx([0.49] * joints, abs=1e-4)
 
 
+@pytest.mark.parametrize("coupling_kg_m2", [0.001, 0.005, 0.05])
+def test_an_arm_whose_loads_do_not_add_up_stays_bounded(coupling_kg_m2):
+    chains = rig(PWM, MOTOR._replace(viscous_nm_s=0.005), [Load(0.0003), Load(0.0001, 0, 0, coupling_kg_m2)], [0, 0])
+    for duties in np.random.default_rng(0).uniform(-0.5, 0.5, (100, 2)):
+        assert np.abs(run(chains, duties, 0.2).speed_rad_s).max() < 15
+
+
 def test_a_free_pendulum_keeps_its_period():
     chains = rig(OFF, loads=[Load(0.008, 0.01 * math.tau**2)], pose_rad=[0.05])
     assert run(chains, 0.0, 0.5).angle_rad.item() == pytest.approx(-0.05, abs=1e-4)
