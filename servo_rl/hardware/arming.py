@@ -47,18 +47,11 @@ def check_bench(bench: Bench, control: Control) -> None:
     bench.check_control(control)
     check_falls(bench)
     for joint in bench.joints:
-        model = joint.model
         if joint.continuous and control == "position":
             raise SetupError(
                 f"{joint.name!r} is continuous, and position control cannot cross the encoder's rollover. "
                 "Use pwm or current control, or give it a range_deg."
             )
-        for reg, gain, factory in zip(GAIN_REGISTERS, joint.gains, model.gains, strict=True):
-            register = model.registers.get(reg)
-            if register is None and gain != factory:
-                raise SetupError(f"The {model.name} has no {reg.label}. Remove the gains of {joint.name!r}.")
-            if register and register.limits and gain > register.limits[1]:
-                raise SetupError(f"The {model.name}'s {reg.label} cannot be {gain}. Use {register.limits[1]} or less.")
 
 
 def identify(servo: JointServo) -> int:
@@ -167,13 +160,20 @@ def write_limits(servo: JointServo, max_effort: float, profile_speed_rad_s: floa
         settings[Reg.PROFILE_VELOCITY] = _positive(servo, Reg.PROFILE_VELOCITY, profile_speed_rad_s)
     if servo.model.family.has_watchdog:
         settings[Reg.BUS_WATCHDOG] = servo.counts_of(Reg.BUS_WATCHDOG, WATCHDOG_S[servo.control])
-        servo.write(Reg.BUS_WATCHDOG, 0)  # a tripped one refuses every goal
+        _clear_watchdog(servo)
     for reg, value in settings.items():
-        try:
-            servo.ensure(reg, value)
-        except NoSuchRegister:
-            raise SetupError(f"The firmware of {joint.name!r} has no {reg.label}. Update its firmware.") from None
+        servo.ensure(reg, value)
     servo.settings = settings | {Reg.TORQUE_ENABLE: 1}
+
+
+def _clear_watchdog(servo: JointServo) -> None:
+    """A tripped one refuses every goal."""
+    try:
+        servo.ensure(Reg.BUS_WATCHDOG, 0)
+    except NoSuchRegister:
+        raise SetupError(
+            f"The firmware of {servo.joint.name!r} has no bus watchdog. Update it to 38 or later."
+        ) from None
 
 
 def _positive(servo: JointServo, reg: Reg, value: float) -> int:

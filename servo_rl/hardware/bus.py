@@ -26,7 +26,7 @@ from servo_rl.servos.registers import Register
 from servo_rl.servos.tables import ALERT_BIT
 
 BITS_PER_BYTE = 10
-OVERDUE_S = 0.5  # a reply that has not come by then is taken to be lost
+OVERDUE_S = 0.4  # a reply that has not come by then is taken to be lost
 UNMEASURED_WAIT_S = 0.04  # covers an adapter's 16 ms latency timer twice
 PATIENT_WAIT_S = 0.3  # covers the longest that a latency timer can be set to
 READ_ATTEMPTS = 5
@@ -48,20 +48,38 @@ class NoSuchRegister(BusError):
 
 
 class Span(NamedTuple):
-    """Addresses to read, within the wider `room` that the servo is known to let us read."""
+    """Addresses to read. To vary its length, a read may grow to `room` or shrink to `needed`."""
 
     wanted: range
     room: range
+    needed: range
 
     @classmethod
     def of(cls, register: Register) -> Self:
         addresses = range(register.address, register.end)
-        return cls(addresses, addresses)
+        return cls(addresses, addresses, addresses)
+
+    def variants(self) -> Iterator[range]:
+        """One of each length, the best first."""
+        for size in range(len(self.wanted), len(self.room) + 1):
+            start = max(self.wanted.stop - size, self.room.start)
+            yield range(start, start + size)
+        for size in range(len(self.wanted) - 1, len(self.needed) - 1, -1):
+            start = min(self.needed.start, self.wanted.stop - size)
+            yield range(start, start + size)
 
 
 class Reply(NamedTuple):
+    address: int
     data: bytes
     error: int  # the status packet's error byte
+
+    def value(self, register: Register) -> int:
+        start = register.address - self.address
+        return register.decode(self.data[start : start + register.size])
+
+    def holds(self, register: Register) -> bool:
+        return self.address <= register.address and register.end <= self.address + len(self.data)
 
 
 class Bus:
@@ -104,7 +122,7 @@ class Bus:
     def ping(self, protocol: int, servo_id: int) -> bool:
         """Whether something with this id answers, at one try."""
         self._send(protocol, servo_id, INST_PING, b"")
-        return any(sender == servo_id for sender, _ in self._replies(protocol, 14, self.wait_s))
+        return any(sender == servo_id for sender, _, _ in self._replies(protocol, 14, self.wait_s))
 
     def write(self, protocol: int, address: int, data_by_id: Mapping[int, bytes]) -> None:
         """One Sync Write, which no servo acknowledges."""
@@ -115,19 +133,19 @@ class Bus:
     def read(self, protocol: int, servo_id: int, span: Span) -> Reply:
         """Retries, and raises BusError if there is still no answer."""
         for attempt in range(READ_ATTEMPTS):
-            while self._fresh_addresses((servo_id,), span) is None:
-                self.clock.advance(UNMEASURED_WAIT_S)
+            if self._fresh_addresses((servo_id,), span) is None:
+                self.wait_out_late_replies()
             wait_s = min(self.wait_s * 2**attempt, PATIENT_WAIT_S)
             if reply := self.try_read(protocol, (servo_id,), span, wait_s).get(servo_id):
                 return reply
         raise BusError(f"The servo with id {servo_id} does not answer.")
 
     def try_read(self, protocol: int, ids: Sequence[int], span: Span, wait_s: float) -> dict[int, Reply]:
-        """The replies to one request, by id: a Sync Read if there are several."""
+        """The replies to one request, by id: a Sync Read if there are several. With no length free, nothing is sent."""
         addresses = self._fresh_addresses(ids, span)
         if addresses is None:
             return {}
-        size, first = len(addresses), span.wanted.start - addresses.start
+        size = len(addresses)
         # Noted before sending, so that an interrupt in mid-exchange leaves the length marked.
         for servo_id in ids:
             self._overdue_s[servo_id, size] = self.clock.now_s + OVERDUE_S
@@ -137,30 +155,31 @@ class Bus:
         else:
             self._send(protocol, BROADCAST_ID, INST_SYNC_READ, place + bytes(ids))
         replies = {}
-        for sender, (data, error) in self._replies(protocol, len(ids) * (size + _STATUS_BYTES[protocol]), wait_s):
-            # A refusal of a widened read is a mere failure: the room may differ with the firmware.
+        for sender, data, error in self._replies(protocol, len(ids) * (size + _STATUS_BYTES[protocol]), wait_s):
+            # A refusal of a varied read is a mere failure: the room may differ with the firmware.
             refused = protocol == 2 and (error & ~ALERT_BIT) in _ACCESS_ERRORS and addresses == span.wanted
             if sender in ids and (refused or len(data) == size):
                 self._overdue_s.pop((sender, size), None)
                 if refused:
                     raise NoSuchRegister(f"The servo with id {sender} refuses to read address {addresses.start}.")
-                replies[sender] = Reply(data[first : first + len(span.wanted)], error)
+                replies[sender] = Reply(addresses.start, data, error)
                 if len(replies) == len(ids):
                     return replies
         self.retries += 1
         return replies
 
+    def wait_out_late_replies(self) -> None:
+        self.clock.advance(max(max(self._overdue_s.values(), default=0.0) - self.clock.now_s, 0.0))
+        self._overdue_s.clear()
+
     def _fresh_addresses(self, ids: Sequence[int], span: Span) -> range | None:
-        """The span, widened until its length is unlike that of every unanswered read. None if it has no more room."""
+        """The span at a length unlike that of every unanswered read, if it has one."""
         if not self._overdue_s:
             return span.wanted
         now_s = self.clock.now_s
-        self._overdue_s = {key: at_s for key, at_s in self._overdue_s.items() if at_s > now_s}
-        for size in range(len(span.wanted), len(span.room) + 1):
-            if not any((servo_id, size) in self._overdue_s for servo_id in ids):
-                start = max(span.wanted.stop - size, span.room.start)
-                return range(start, start + size)
-        return None
+        self._overdue_s = unanswered = {key: at_s for key, at_s in self._overdue_s.items() if at_s > now_s}
+        taken = {size for servo_id, size in unanswered if servo_id in ids}
+        return next((addresses for addresses in span.variants() if len(addresses) not in taken), None)
 
     def _send(self, protocol: int, servo_id: int, instruction: int, parameters: bytes) -> None:
         if protocol == 1:
@@ -175,8 +194,8 @@ class Bus:
         except PORT_ERRORS as error:
             raise PortLost(f"The port was lost ({error}).") from None
 
-    def _replies(self, protocol: int, byte_count: int, wait_s: float) -> Iterator[tuple[int, Reply]]:
-        """Each sound packet with its sender's id, until the time is up."""
+    def _replies(self, protocol: int, byte_count: int, wait_s: float) -> Iterator[tuple[int, bytes, int]]:
+        """The sender's id, the data and the error byte of each sound packet, until the time is up."""
         port, handler = self._sdk_port, self._handlers[protocol]
         port.expect_reply_by(self.clock.now_s + self.wire_s(len(port.last_sent) + byte_count) + wait_s)
         while not port.isPacketTimeout():
@@ -187,9 +206,9 @@ class Bus:
             if result != COMM_SUCCESS or bytes(packet) == port.last_sent:  # home-made adapters echo
                 continue
             if protocol == 1:
-                yield packet[2], Reply(bytes(packet[5 : 3 + packet[3]]), packet[4])
+                yield packet[2], bytes(packet[5 : 3 + packet[3]]), packet[4]
             else:
-                yield packet[4], Reply(bytes(packet[9 : 5 + packet[5] + 256 * packet[6]]), packet[8])
+                yield packet[4], bytes(packet[9 : 5 + packet[5] + 256 * packet[6]]), packet[8]
 
 
 def _place(protocol: int, address: int, size: int) -> bytes:

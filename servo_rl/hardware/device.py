@@ -22,7 +22,10 @@ class Device:
         self._defined = {address for each in model.registers.values() for address in range(each.address, each.end)}
 
     def spans(self, regs: Iterable[Reg]) -> list[Span]:
-        """The fewest reads that cover `regs`. None crosses an undefined address, which a servo may refuse."""
+        """The fewest reads that cover `regs`. None crosses an undefined address, which a servo may refuse.
+
+        Each needs only its first register.
+        """
         spans: list[Span] = []
         for register in sorted(self.model.registers[reg] for reg in regs):
             if spans and register.address in spans[-1].room:
@@ -33,12 +36,13 @@ class Device:
                 start -= 1
             while stop in self._defined:
                 stop += 1
-            spans.append(Span(range(register.address, register.end), range(start, stop)))
+            spans.append(Span.of(register)._replace(room=range(start, stop)))
         return spans
 
     def read(self, reg: Reg) -> int:
-        data, self.error = self.bus.read(self.protocol, self.id, self.spans([reg])[0])
-        return self.model.registers[reg].decode(data)
+        reply = self.bus.read(self.protocol, self.id, self.spans([reg])[0])
+        self.error = reply.error
+        return reply.value(self.model.registers[reg])
 
     def write(self, reg: Reg, value: int) -> None:
         """Unconfirmed: see `ensure`."""

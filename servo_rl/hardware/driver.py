@@ -1,14 +1,15 @@
 """The servos of one bench on one bus: arm, read, write and turn off. It follows the tables, and knows no model."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from servo_rl.bench import Bench
 from servo_rl.events import Event, Notice
 from servo_rl.hardware import arming
-from servo_rl.hardware.bus import Bus, BusError
+from servo_rl.hardware.bus import PATIENT_WAIT_S, Bus, BusError
 from servo_rl.hardware.joint_servo import JointServo
-from servo_rl.hardware.sensing import LONGEST_WAIT_S, Sensing
+from servo_rl.hardware.sensing import Sensing
 from servo_rl.safety.shield import Shield
 from servo_rl.servos.registers import Control, Reg
 
@@ -56,14 +57,18 @@ class Driver:
             if self._control == "position":
                 _, goal = servo.goal(angle_rad, 0.0)
                 servo.ensure(Reg.GOAL_POSITION, servo.model.registers[Reg.GOAL_POSITION].decode(goal))
-        for servo in self.servos:
-            servo.values |= servo.settings | {Reg.TORQUE_ENABLE: 0}
-        # Not `ensure`, whose patience with one servo would outlast the watchdog of another.
+        # Not `ensure`, whose patience with a lost reply would outlast the watchdog.
+        limp = self.servos
         for _ in range(ENABLE_ATTEMPTS):
-            if limp := [servo for servo in self.servos if not servo.values[Reg.TORQUE_ENABLE]]:
-                for servo in limp:
-                    servo.write(Reg.TORQUE_ENABLE, 1)
-                self.sensing.read_everything()
+            for servo in limp:
+                servo.values |= servo.settings
+                del servo.values[Reg.TORQUE_ENABLE]
+                servo.write(Reg.TORQUE_ENABLE, 1)
+            self.sensing.read_everything()
+            if not (limp := [servo for servo in limp if not servo.values.get(Reg.TORQUE_ENABLE)]):
+                break
+        for servo in limp:
+            servo.values.setdefault(Reg.TORQUE_ENABLE, 1)  # no reply came, and the ticks go on asking
         return angles_rad
 
     def hold_at(self, angles_rad: Sequence[float]) -> None:
@@ -91,15 +96,16 @@ class Driver:
         deadline_s = clock.now_s + CONFIRM_S
         with suppress(BusError):
             self.cut_drive()
-            while True:
+            for attempt in itertools.count():
                 for servo in waiting:
                     servo.write(Reg.TORQUE_ENABLE, 0)
-                waiting = [servo for servo in waiting if not self._confirms_off(servo)]
+                waiting = [servo for servo in waiting if not self._confirms_off(servo, attempt)]
                 if not waiting or clock.now_s > deadline_s:
                     break
                 clock.advance(CONFIRM_PAUSE_S)
         return [servo.joint.name for servo in waiting]
 
-    def _confirms_off(self, servo: JointServo) -> bool:
-        reply = self.bus.try_read(servo.protocol, [servo.id], servo.spans([Reg.TORQUE_ENABLE])[0], LONGEST_WAIT_S)
-        return servo.id in reply and reply[servo.id].data == b"\0"
+    def _confirms_off(self, servo: JointServo, attempt: int) -> bool:
+        wait_s = min(self.bus.wait_s * 2 ** min(attempt, 10), PATIENT_WAIT_S)
+        reply = self.bus.try_read(servo.protocol, [servo.id], servo.spans([Reg.TORQUE_ENABLE])[0], wait_s).get(servo.id)
+        return reply is not None and reply.value(servo.model.registers[Reg.TORQUE_ENABLE]) == 0

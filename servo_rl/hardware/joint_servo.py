@@ -1,6 +1,7 @@
 """The servo of one joint: between its registers and the bench's angles, duties and currents."""
 
 import math
+from contextlib import suppress
 
 from servo_rl.bench import Joint
 from servo_rl.errors import SafetyStop
@@ -92,6 +93,9 @@ class JointServo(Device):
         name, values = self.joint.name, self.values
         if self.alerted:
             return SafetyStop("hardware alert", self.alert_message())
+        caps = [reg for reg in self._guarded if reg is not Reg.TORQUE_ENABLE]
+        with suppress(BusError):
+            values |= {reg: self.read(reg) for reg in caps}
         if values.get(Reg.BUS_WATCHDOG) == WATCHDOG_TRIPPED:
             return SafetyStop(
                 "watchdog",
@@ -100,7 +104,7 @@ class JointServo(Device):
             )
         if values.get(Reg.TORQUE_LIMIT) == 0:
             return SafetyStop("hardware alert", self.zeroed_limit_message())
-        if any(values[reg] != self.settings[reg] for reg in self._guarded if reg is not Reg.TORQUE_ENABLE):
+        if any(values[reg] != self.settings[reg] for reg in caps):
             return SafetyStop(
                 "brown-out",
                 f"{name!r} restarted and lost its torque and limits: a brown-out. Use a stronger power supply, "

@@ -1,6 +1,7 @@
 """The `mock` backend: the real driver and SDK on emulated servos, inline and on the emulator's virtual clock."""
 
 import threading
+from weakref import WeakKeyDictionary
 
 from servo_rl.backend import Array, Reading
 from servo_rl.bench import Bench
@@ -9,8 +10,11 @@ from servo_rl.hardware.connection import Connection
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.rig import Rig
 from servo_rl.monitor import Monitor, stopped_by_operator
-from servo_rl.safety.wear import Wear
+from servo_rl.safety.wear import Wear, WearMeter
 from servo_rl.servos.registers import Control
+
+# An emulated servo's day lasts as long as its bus, through any number of connections.
+_LATEST_METERS: WeakKeyDictionary[EmulatedBus, dict[str, WearMeter]] = WeakKeyDictionary()
 
 
 class MockBackend(Connection):
@@ -37,6 +41,10 @@ class MockBackend(Connection):
     def _start(self) -> None:
         with self._lock:
             self._rig.identify()
+        meters, earlier = self._rig.ticker.meters, _LATEST_METERS.get(self.bus, {})
+        for name in meters.keys() & earlier.keys():
+            meters[name].other_wear_today = earlier[name].today
+        _LATEST_METERS[self.bus] = earlier | meters
 
     def _reset(self, pose_rad: Array | None) -> Reading:
         with self._lock:
@@ -49,8 +57,7 @@ class MockBackend(Connection):
             if pose_rad is None:
                 return self._rig.reset()
             self._rig.cool()
-            self.bus.place(pose_rad)
-            return self._rig.begin_at(pose_rad.ravel().tolist())
+            return self._rig.begin_at(pose_rad.ravel().tolist(), self.bus.place)
 
     def _step(self, request: Array) -> Reading:
         with self._lock:

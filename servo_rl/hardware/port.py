@@ -88,11 +88,11 @@ class SdkPort:
         return self._port.write(self.last_sent)
 
     def readPort(self, size: int) -> bytes:
-        data = self._port.read(size) if 0 < size <= self._allowance else b""
+        data = self._port.read(size) if size > 0 and self._allowance > 0 else b""
         self._allowance -= len(data)
         self._ran_dry = len(data) < size
         return data
 
     def isPacketTimeout(self) -> bool:
         """Bytes that have already come are still read after the deadline: the delay was then this process's own."""
-        return self._ran_dry and self._clock.now_s >= self._deadline_s
+        return self._allowance <= 0 or (self._ran_dry and self._clock.now_s >= self._deadline_s)

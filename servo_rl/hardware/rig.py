@@ -77,9 +77,10 @@ class Rig:
         self.ticker.start(self._driver.enable())
         self._rate_from = 0, self.ticker.reading.time_s
 
-    def begin_at(self, pose_rad: Sequence[float]) -> Reading:
-        """Start afresh after an emulated rig was put at `pose_rad`."""
-        self._driver.hold_at(pose_rad)
+    def begin_at(self, pose_rad: Sequence[float], place: Callable[[Sequence[float]], None]) -> Reading:
+        """Start afresh, with an emulated rig that `place` puts at `pose_rad`."""
+        self._driver.hold_at(pose_rad)  # first, so that no old command acts on the new pose
+        place(pose_rad)
         self.ticker.start(pose_rad)
         self._anchor_rad = None
         return self.ticker.reading

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from servo_rl.errors import SafetyStop, SetupError
-from servo_rl.hardware.bus import OVERDUE_S, PATIENT_WAIT_S, Bus, Span
+from servo_rl.hardware.bus import PATIENT_WAIT_S, Bus, Span
 from servo_rl.hardware.joint_servo import JointServo
 from servo_rl.hardware.system import latency_timer_advice
 from servo_rl.servos.registers import Reg
@@ -34,23 +34,17 @@ class _Read:
     takes_s: float = 0.0
 
     def __post_init__(self) -> None:
-        wanted = self.span.wanted
         registers = {reg: servo.model.registers[reg] for servo in self.servos for reg in servo.watched}
-        self.fields = [
-            (reg, each.decode, slice(each.address - wanted.start, each.end - wanted.start))
-            for reg, each in registers.items()
-            if each.address in wanted
-        ]
+        self._registers = [(reg, each) for reg, each in registers.items() if each.address in self.span.wanted]
 
     def attempt(self, wait_s: float) -> list[JointServo]:
         """Update the servos' values, and return those that did not answer."""
         first = self.servos[0]
         replies = first.bus.try_read(first.protocol, [servo.id for servo in self.servos], self.span, wait_s)
         for servo in self.servos:
-            if servo.id in replies:
-                data, servo.error = replies[servo.id]
-                for reg, decode, place in self.fields:
-                    servo.values[reg] = decode(data[place])
+            if reply := replies.get(servo.id):
+                servo.error = reply.error
+                servo.values |= {reg: reply.value(each) for reg, each in self._registers if reply.holds(each)}
         return [servo for servo in self.servos if servo.id not in replies]
 
 
@@ -60,9 +54,12 @@ class Sensing:
         self._motion: list[_Read] = []
         self._others: list[_Read] = []
         for group in _sync_groups(servos):
-            position = group[0].model.registers[Reg.PRESENT_POSITION].address
+            position = Span.of(group[0].model.registers[Reg.PRESENT_POSITION]).needed
             for span in group[0].spans(group[0].watched):
-                (self._motion if position in span.wanted else self._others).append(_Read(span, group))
+                if position.start in span.wanted:
+                    self._motion.append(_Read(span._replace(needed=position), group))
+                else:
+                    self._others.append(_Read(span, group))
         self.write_s = bus.wire_s(WRITE_BYTES + WRITE_BYTES_PER_SERVO * len(servos))
         self._quick = False
         # Our next goal would hide a restart by switching torque on again.
@@ -125,24 +122,27 @@ class Sensing:
             self._turn, self._ticks_since_poll = self._turn + 1, 0
 
     def _insist(self, read: _Read, wait_s: float, longest_wait_s: float, while_blind: Callable[[], None]) -> float:
+        clock = self._bus.clock
         for number in range(MOST_FAILURES_IN_A_ROW):
-            sent_s = self._bus.clock.now_s
-            if not (silent := read.attempt(min(wait_s * 2**number, longest_wait_s))):
+            sent_s, this_wait_s = clock.now_s, min(wait_s * 2**number, longest_wait_s)
+            if not (silent := read.attempt(this_wait_s)):
                 return sent_s
             while_blind()
+            clock.advance(max(sent_s + this_wait_s - clock.now_s, 0.0))  # in case no length was free to ask with
         raise SafetyStop(
             "no reply",
             f"{silent[0].joint.name!r} gave no good reply to {MOST_FAILURES_IN_A_ROW} requests in a row. "
-            "Check its cable and its power supply.",
+            "Check its cable, and its power supply: a brown-out silences a servo too.",
         )
 
     def _time(self, read: _Read) -> float:
-        clock = self._bus.clock
+        bus = self._bus
+        bus.wait_out_late_replies()  # so that the whole span is read, and every value gets a start
         try:
-            sent_s = self._insist(read, self._bus.wait_s, PATIENT_WAIT_S, lambda: clock.advance(OVERDUE_S / 4))
+            sent_s = self._insist(read, bus.wait_s, PATIENT_WAIT_S, bus.wait_out_late_replies)
         except SafetyStop as stop:
             raise SetupError(stop.message) from None
-        return clock.now_s - sent_s
+        return bus.clock.now_s - sent_s
 
 
 def _sync_groups(servos: Sequence[JointServo]) -> list[list[JointServo]]:

@@ -127,7 +127,7 @@ class Ticker:
     def _heed_servos(self) -> None:
         for servo in self._driver.servos:
             if servo.troubled:
-                self._driver.sensing.read_others()  # the whole picture names the cause
+                self._driver.turn_off()  # naming the cause takes more reads
                 raise servo.trouble()
 
     def _publish(self, sent_s: float, speeds_rad_s: list[float], command: Command | None) -> None:

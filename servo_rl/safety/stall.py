@@ -21,7 +21,7 @@ NOISE_COUNTS = 2.5
 FRICTION_FLOOR = 0.07  # a duty that moves any free shaft, beyond twice its model's friction
 FOLLOWING_RAD = math.radians(5)  # a shaft this near its goal is following it
 LOAD_DOUBT = 1.3
-DECLARED_LOAD_DOUBTS = 1.7, 2.5  # at the cap: the load that is always believed, and the most, over the declared one
+MOST_OVERLOAD = 2.5  # times the declared load
 BACK_EMF_DOUBT = 0.15
 ESTIMATE_S = 0.12
 SMOOTHING_S = 0.06  # quicker changes of duty can cancel before they show as movement
@@ -135,8 +135,7 @@ class StallCheck:
         declared_duty = max(share * self._gravity_duty, 0.0)
         load_duty = LOAD_DOUBT * max(declared_duty, sign * self._still.load_duty + self._still.load_doubt)
         if abs(duty) >= AT_CAP * self._cap:  # it has nothing left, so only a declared load excuses it
-            least, most = DECLARED_LOAD_DOUBTS
-            load_duty = min(max(load_duty, least * declared_duty), most * declared_duty)
+            load_duty = min(load_duty, MOST_OVERLOAD * declared_duty)
         elif abs(duty) < self._following_duty:
             return False
         return abs(duty) > load_duty / (1 - self._gear_loss) + 2 * self._dry_duty + FRICTION_FLOOR

@@ -149,7 +149,7 @@ _LARGE: dict[Reg, Register | int | None] = {Reg.ACCELERATION_LIMIT: None, Reg.PW
 # BAM measured a P divisor of 256 on the XL330, where the manual says 128.
 _XL330 = _Line((3.7, 6.0), (31, 35, 70), _SMALL | {Reg.SHUTDOWN: 53}, p_divisor=256)
 _XC330_M = _Line((3.7, 6.0), (31, 35, 70), _SMALL)
-_XC330_T = _Line((6.5, 12.0), (55, 55, 140), _SMALL)
+_XC330_T = _Line((6.5, 12.0), (55, 55, 140), _SMALL | {Reg.PWM_SLOPE: Register(62, 1, 255, (1, 255), 3.955)})
 _XL430 = _Line((6.5, 12.0), (60, 60, 140), _LARGE | {Reg.TEMPERATURE_LIMIT: 72})
 _XC430 = _Line((6.5, 14.8), (60, 60, 160), _LARGE)
 _XM = _Line((10.0, 14.8), (95, 95, 160), _LARGE)
@@ -159,9 +159,9 @@ _MX_28 = _coreless(12, 2.5, 1.4, 55)
 _ROWS = (
     _x("XL330-M288", 1200, _XL330, motors.XL330_M288, Gains(400), 445, (1750, 1e-3)),
     _x("XL330-M077", 1190, _XL330, _cored(5, 0.215, 1.47, 383), Gains(400, 0, 400), 1620, (1750, 1e-3)),
-    _x("XC330-M181", 1230, _XC330_M, _coreless(5, 0.60, 1.8, 129), Gains(900), 550, (2352, 1e-3)),
-    _x("XC330-M288", 1240, _XC330_M, _coreless(5, 0.93, 1.8, 81), Gains(900), 350, (2352, 1e-3)),
-    _x("XC330-T181", 1210, _XC330_T, _coreless(11.1, 0.76, 0.8, 104), Gains(900), 490, (910, 1e-3)),
+    _x("XC330-M181", 1230, _XC330_M, _coreless(5, 0.60, 1.8, 129), Gains(1200, 0, 500), 545, (2352, 1e-3)),
+    _x("XC330-M288", 1240, _XC330_M, _coreless(5, 0.93, 1.8, 81), Gains(1100, 0, 500), 350, (2352, 1e-3)),
+    _x("XC330-T181", 1210, _XC330_T, _coreless(11.1, 0.76, 0.8, 104), Gains(900), 510, (910, 1e-3)),
     _x("XC330-T288", 1220, _XC330_T, _coreless(11.1, 0.92, 0.8, 65), Gains(900), 320, (910, 1e-3)),
     _x("XL430-W250", 1060, _XL430, _cored(11.1, 1.4, 1.3, 57), Gains(640, 0, 4000), 265, None),
     _x("XC430-W150", 1070, _XC430, _coreless(12, 1.6, 1.4, 106), Gains(460), 460, None),
