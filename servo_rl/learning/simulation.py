@@ -25,6 +25,7 @@ from servo_rl.tasks import Task
 
 __all__ = ["Learned", "learn", "survey"]
 
+LEAST_UPDATES = 10
 SURVEY_NOISE = 0.25
 SURVEY_STEPS = 128  # at least, over all rigs
 
@@ -55,7 +56,7 @@ def learn(
     monitor.emit(Stage(f"train {task.name} with {settings.algo.upper()} on {backend}"))
     monitor.emit(State("learning", "none"))
     cap_steps = max_steps or (math.inf if max_seconds else settings.max_steps)
-    rigs = type(task)(task.bench, task.control, int(min(settings.n_envs, cap_steps)))
+    rigs = type(task)(task.bench, task.control, _rigs_within(cap_steps, settings))
     rigs.drills = True
     network = start.network if start else None
     connect, rng = Connector(backend, monitor), np.random.default_rng([seed, 1])
@@ -80,6 +81,12 @@ def learn(
 
         selection = Selection(watched_trial(task, bench, connect, seed, goal_rad), untrained, spread, settings.min_gain)
         return Coach(settings, selection, caps, monitor, network, on_evaluation).train(learner)
+
+
+def _rigs_within(cap_steps: float, settings: Settings) -> int:
+    """A small cap on steps gets fewer rigs, or it would run out before the first update."""
+    steps_per_update = settings.n_steps if settings.algo == "ppo" else 1
+    return max(1, int(min(settings.n_envs, cap_steps / (LEAST_UPDATES * steps_per_update))))
 
 
 def survey(env: RigVecEnv, actor: Network | None, rng: np.random.Generator) -> tuple[Floats, Floats]:

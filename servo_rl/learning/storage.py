@@ -32,7 +32,9 @@ def open_study(url: str, name: str) -> optuna.Study:
         except (SQLAlchemyError, optuna.exceptions.StorageInternalError, AssertionError) as error:
             reason = reason_of(error)
             time.sleep(0.1 * attempt)
-    raise SetupError(f"Cannot open the study in {address}: {reason}. Check --storage, and that the database is up.")
+    raise SetupError(
+        f"Cannot open the study in {address.set(query={})}: {reason}. Check --storage, and that the database is up."
+    )
 
 
 def file_url(path: Path) -> str:

@@ -29,6 +29,7 @@ class Track(Settle):
         reach_rad = self.goal_fraction * float(self.half_range_rad[0])
         self.targets = Targets(self.episode_steps, bench.period_s, reach_rad, self.max_speed_rad_s)
         self.path_rad = np.zeros((rigs, self.episode_steps + 1))
+        self._stride_rad_s = np.zeros_like(self.goal_rad)
         self.goal_speed_rad_s = np.zeros_like(self.goal_rad)
         self.goal_acceleration_rad_s2 = np.zeros_like(self.goal_rad)
 
@@ -40,7 +41,7 @@ class Track(Settle):
     def begin(self, which: Mask, reading: Reading, rng: np.random.Generator, goal_rad: Array | None = None) -> None:
         self.path_rad[which] = self._draw_paths(rng, int(which.sum())) if goal_rad is None else goal_rad
         super().begin(which, reading, rng, self.path_rad[which, :1])
-        self.goal_speed_rad_s[which] = self.goal_acceleration_rad_s2[which] = 0.0
+        self._stride_rad_s[which] = self.goal_speed_rad_s[which] = self.goal_acceleration_rad_s2[which] = 0.0
 
     def _draw_paths(self, rng: np.random.Generator, count: int) -> Array:
         paths_rad = self.targets.draw(rng, count)
@@ -56,13 +57,14 @@ class Track(Settle):
         return self.path_rad[np.arange(self.rigs), np.minimum(self.steps, self.episode_steps), None]
 
     def advance(self, action: Array, reading: Reading, goal_rad: Array | None = None) -> None:
-        earlier_rad, earlier_rad_s = self.goal_rad, self.goal_speed_rad_s
+        earlier_rad, earlier_rad_s = self.goal_rad, self._stride_rad_s
         super().advance(action, reading, goal_rad)
-        speed_rad_s = (self.goal_rad - earlier_rad) * self.bench.rate_hz
-        # A goal that jumps, starts or stops says nothing about where it is heading.
-        self.goal_speed_rad_s = np.where(np.abs(speed_rad_s) < self.max_speed_rad_s, speed_rad_s, 0.0)
-        smooth = self.goal_speed_rad_s * earlier_rad_s != 0
-        self.goal_acceleration_rad_s2 = (self.goal_speed_rad_s - earlier_rad_s) * smooth * self.bench.rate_hz
+        stride_rad_s = (self.goal_rad - earlier_rad) * self.bench.rate_hz
+        self._stride_rad_s = np.where(np.abs(stride_rad_s) < self.max_speed_rad_s, stride_rad_s, 0.0)
+        # A goal that jumps, starts or stops says nothing about where it is heading. It takes two strides in a row.
+        smooth = self._stride_rad_s * earlier_rad_s != 0
+        self.goal_speed_rad_s = self._stride_rad_s * smooth
+        self.goal_acceleration_rad_s2 = (self._stride_rad_s - earlier_rad_s) * smooth * self.bench.rate_hz
 
     def features(self) -> dict[str, Array]:
         goal_speed = self.goal_speed_rad_s * (2 / self.max_speed_rad_s)
