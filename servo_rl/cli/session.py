@@ -33,6 +33,9 @@ def session(as_json: bool, *, live: bool = False, keys: bool = True) -> Iterator
             yield monitor
     except typer.Exit:
         raise
+    except ModuleNotFoundError as error:
+        missing = SetupError(f"This needs {error.name}, which is not installed. Run `pip install .` in the clone.")
+        raise typer.Exit(_report_failure(missing, monitor.outcome, as_json)) from None
     except (Exception, KeyboardInterrupt) as error:
         raise typer.Exit(_report_failure(error, monitor.outcome, as_json)) from None
     if as_json:

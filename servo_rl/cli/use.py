@@ -29,11 +29,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Set a policy beside the servo's own controller, on the same targets."""
-    from servo_rl.ui.results import comparison_table, say, verdict
-    from servo_rl.workflows.evaluate import evaluate, set_up
-    from servo_rl.workflows.goals import parse_goal
-
     with session(as_json, live=True) as monitor:
+        from servo_rl.ui.results import comparison_table, say, verdict
+        from servo_rl.workflows.evaluate import evaluate, set_up
+        from servo_rl.workflows.goals import parse_goal
+
         setup = set_up(policy, backend, bench, port, task)
         goal_rad = parse_goal(goal, setup.task) if goal else None
         if video:  # first, so that a missing PyBullet or a bad path is found before a servo moves
@@ -65,11 +65,11 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Use a policy: on the given goals, on goals from stdin, or on the task's own until you stop it."""
-    from servo_rl.ui.results import say
-    from servo_rl.workflows.evaluate import set_up
-    from servo_rl.workflows.run import run
-
     with session(as_json, live=True, keys=goal != ["-"]) as monitor:
+        from servo_rl.ui.results import say
+        from servo_rl.workflows.evaluate import set_up
+        from servo_rl.workflows.run import run
+
         run(set_up(policy, backend, bench, port, task), monitor, goal or [], seconds, seed, out, sys.stdout.isatty())
     if not as_json:
         say(f"Ran {monitor.outcome['steps']} steps in {monitor.outcome.get('seconds', 0):.1f} s.")
@@ -77,11 +77,11 @@ def run(
 
 def wear(bench: Annotated[Path, Option(help="Bench file.")], as_json: Json = False) -> None:
     """Show each servo's wear so far, and what is left of today's budget."""
-    from servo_rl.bench.file import load_bench
-    from servo_rl.safety.wear_record import wear_summary
-    from servo_rl.ui.results import say, wear_table
-
     with session(as_json) as monitor:
+        from servo_rl.bench.file import load_bench
+        from servo_rl.safety.wear_record import wear_summary
+        from servo_rl.ui.results import say, wear_table
+
         monitor.outcome["servos"] = wear_summary(load_bench(bench, twins=False))
     if not as_json:
         say(*(wear_table(name, figures) for name, figures in monitor.outcome["servos"].items()))
