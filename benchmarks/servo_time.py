@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.support.truth import true_episodes
 from benchmarks.table import Row
-from servo_rl.backend import Reading
 from servo_rl.bench.builtin import builtin_bench
-from servo_rl.env.backends import closing, open_backend
-from servo_rl.env.episodes import Episodes
-from servo_rl.env.evaluation import SOLVED_SUCCESS_RATE, Actor, control_step
+from servo_rl.env.evaluation import SOLVED_SUCCESS_RATE, Actor
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.learning.onservo.recipes import servo_recipe
 from servo_rl.learning.settings import Algo
@@ -52,18 +50,9 @@ def true_success_rate(
     task: Task, actor: Actor | None, seed: int, goal_deg: float | None = None, count: int = JUDGED_EPISODES
 ) -> float:
     """On new episodes from random poses, by the shaft's true angle. No actor means the stock controller."""
-    bus, truth = true_servo(seed), type(task)(task.bench, task.control)
     goal_rad = None if goal_deg is None else task.goal_from_degrees(goal_deg)
-    misses = np.zeros((task.judged_steps.stop, count))
-    with closing(open_backend("mock", BENCH, task.control, mock_bus=bus)) as backend:
-        episodes = Episodes(task, backend, seed=seed + 1_000_000)
-        for episode in range(count):
-            episodes.reset(goal_rad=goal_rad)
-            for step in range(1, task.judged_steps.stop):
-                control_step(episodes, actor)
-                truth.advance(task.action, Reading(0.0, bus.angle_rad[None], bus.speed_rad_s[None]), task.goal_rad)
-                misses[step, episode] = truth.miss()[0]
-    return float(task.succeeded(misses[task.judged_steps], None).mean())
+    truth = true_episodes(true_servo(seed), task, actor, count, seed, goal_rad)
+    return float(task.succeeded(truth.misses, None).mean())
 
 
 def learn(
@@ -115,7 +104,7 @@ def _uncapped_row(what: str, runs: list[Run], most_s: float | None = None) -> Ro
 
 
 def measure() -> list[Row]:
-    stock = [true_success_rate(Reach(BENCH), None, seed) for seed in SEEDS]
+    stock = [true_success_rate(Reach(BENCH), None, seed, count=4 * JUDGED_EPISODES) for seed in SEEDS]
     measured = f"median {statistics.median(stock):.0%}, best {max(stock):.0%}"
     rows = [Row("`reach`: the stock controller on these servos", measured, "below 70%", max(stock) < 0.7)]
     for what, algo, caps, goal_deg, targets in (

@@ -4,7 +4,7 @@ PPO learns to send a servo to one fixed goal, and then to random goals, in simul
 Each of the four runs leaves a picture of its policy at four stages of learning.
 
     python examples/book_experiment.py                                       # the servo is emulated
-    python examples/book_experiment.py --backend servo --bench bench.toml    # about 800 real moves
+    python examples/book_experiment.py --backend servo --bench bench.toml    # about 720 real moves
 
 An unloaded servo's own controller already solves this: send it the goal, and it goes there. There is something
 to gain only under a load that makes it sag, such as the lever of the built-in bench.

@@ -186,6 +186,21 @@ def test_fine_tuning_keeps_the_original_when_the_result_is_worse(tmp_path):
     assert any(isinstance(each, Notice) and "not clearly better" in each.message for each in events)
 
 
+def test_a_solved_original_that_is_kept_has_passed_an_exam_of_its_own(tmp_path):
+    start = linear_policy("reach", goal=1.11)
+    outcome = fine_tune(tmp_path, start, assignments=("eval_steps=8", "learning_rate=1e-9", "n_epochs=1"))
+    assert outcome["solved"] and outcome["kept_original"]
+    assert outcome["steps"] >= 2 * 20
+
+
+def test_a_settings_file_for_simulation_does_not_set_the_pace_of_a_servo(tmp_path):
+    (tmp_path / "tuned.toml").write_text('algo = "sac"\nlearning_rate = 0.0123\neval_steps = 77777\n')
+    run(tmp_path / "run", "reach", settings=tmp_path / "tuned.toml", max_steps=1, assignments=QUICK)
+    settings = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]
+    assert settings["learning_rate"] == 0.0123
+    assert settings["eval_steps"] < 100
+
+
 def test_a_policy_that_does_not_suit_the_bench_is_refused_before_anything_moves(tmp_path, asked):
     with pytest.raises(SetupError, match="rate"):
         fine_tune(tmp_path, replace(linear_policy("settle"), bench=replace(BENCH, rate_hz=50.0)))

@@ -11,7 +11,7 @@ from servo_rl.backend import Array
 from servo_rl.errors import SafetyStop, TorqueNotConfirmed
 from servo_rl.events import Notice, Progress, Score, Stage, State
 from servo_rl.learning.onservo.examiner import Examiner, Stream
-from servo_rl.learning.onservo.exploration import Explorer, unvisited_goal
+from servo_rl.learning.onservo.exploration import Explorer, practice_goal
 from servo_rl.learning.onservo.player import Caps, Played, Player
 from servo_rl.learning.onservo.store import Store
 from servo_rl.learning.onservo.student import Student
@@ -20,7 +20,6 @@ from servo_rl.policy import Network
 
 SCORED_EPISODES = 10
 MOST_EPISODES_OF_STUDY = 3  # in one rest, however many were played since the last
-AT_GOAL_SHARE = 0.1  # of half the range
 RESIT_SHARE = 0.5  # of eval_steps, between a failed exam and the next
 NOISE_HALVINGS = 3  # until the first exam
 LEAST_NOISE_SHARE, FINE_TUNING_NOISE_SHARE = 0.1, 0.3
@@ -43,6 +42,7 @@ class Course:
         self._standing, self._monitor = store.standing, player.monitor
         self._examiner = Examiner(player, store.standing, syllabus.seed, syllabus.goal_rad, self._watch)
         self._recent: deque[tuple[bool, float]] = deque(maxlen=SCORED_EPISODES)
+        self._expected_steps = 0.0  # at the end of learning; zero outside that stage
 
     def run(self) -> Stopped:
         """Returns why it stopped. However it ends, the store holds the policy to use."""
@@ -60,6 +60,8 @@ class Course:
         self._standing.solved = stopped == "solved"
         self._player.disarm()  # the last and longest study costs the servo nothing
         self._finish_learning(stopped)
+        if stopped != "solved":
+            self._monitor.emit(Notice("The saved policy has not been checked. `servo-rl eval` tells how good it is."))
         return stopped
 
     def _learn(self) -> Stopped:
@@ -69,19 +71,19 @@ class Course:
         exam_at_steps = max(settings.eval_steps, standing.steps + RESIT_SHARE * settings.eval_steps)
         while player.steps_left > 0:
             self._study()
+            # An estimate, which supposes that the next exam is passed.
+            self._expected_steps = min(player.caps.steps, exam_at_steps + self._examiner.exam_steps)
             if standing.steps < exam_at_steps or player.steps_left < self._examiner.exam_steps:
                 self._practise()
             elif self._examiner.passes(self._student.network()):
                 return "solved"
             else:
                 exam_at_steps = standing.steps + RESIT_SHARE * settings.eval_steps
-            # An estimate, which supposes that the next exam is passed.
-            end_steps = min(player.caps.steps, exam_at_steps + self._examiner.exam_steps)
-            self._monitor.emit(Progress(min(1.0, standing.steps / end_steps)))
         return "steps" if standing.steps >= player.caps.steps else "time"
 
     def _finish_learning(self, stopped: Stopped) -> None:
         """A policy that has passed stays as it was examined."""
+        self._expected_steps = 0.0
         if stopped != "solved":
             self._study(at_least=MOST_EPISODES_OF_STUDY)
         self._store.keep_stage(self._student.network())
@@ -130,15 +132,9 @@ class Course:
         trusted = syllabus.incumbent is not None
         noise = math.exp(syllabus.settings.log_std_init) * (min(share, FINE_TUNING_NOISE_SHARE) if trusted else share)
         explorer = Explorer(self._student.network(), task, noise, self._store.episode_count, rng, trusted=trusted)
-        if played := self._player.play(explorer, rng, self._practice_goal(rng)):
+        goal_rad = practice_goal(task, syllabus.goal_rad, self._store.recent, rng)
+        if played := self._player.play(explorer, rng, goal_rad):
             self._watch(played)
-
-    def _practice_goal(self, rng: np.random.Generator) -> Array | None:
-        """None leaves it to the task. A shaft that rests on the fixed goal first goes elsewhere."""
-        task, goal_rad = self._player.task, self._syllabus.goal_rad
-        if goal_rad is not None and (np.abs(goal_rad - task.angle_rad) > AT_GOAL_SHARE * task.half_range_rad).any():
-            return goal_rad
-        return unvisited_goal(task, self._store.recent, rng) if task.waits_for_moves else None
 
     def _study(self, at_least: int = 0) -> None:
         """Learn from whatever is new. `at_least` is in episodes' worth."""
@@ -158,3 +154,5 @@ class Course:
         stock_deg = math.degrees(np.mean(stock_misses)) if stock_misses else None
         steps, seconds = self._standing.steps, self._store.seconds
         self._monitor.emit(Score(steps, seconds, success_rate, math.degrees(error_rad), stock_deg))
+        if self._expected_steps:
+            self._monitor.emit(Progress(min(1.0, steps / self._expected_steps)))

@@ -14,6 +14,8 @@ from servo_rl.tasks.base import Observation
 FIRST_LIMIT, WIDENING = 0.3, 0.175  # of the full action: at first, and more with each episode
 NOISE_MEMORY_S = 0.2
 GOAL_CANDIDATES, RECENT_MOVES = 16, 32
+AT_GOAL_SHARE, FAR_OUT_SHARE = 0.1, 0.7  # of half the range
+SHORT_MOVE_BACK = 0.8  # of the way from the centre
 
 
 class Explorer:
@@ -34,11 +36,30 @@ class Explorer:
         kick = math.sqrt(1 - self._memory**2) * self._rng.standard_normal(self._drift.shape)
         self._drift = self._memory * self._drift + kick
         noise = np.clip(self._size * self._drift, -self._noise_limit, self._noise_limit)
-        return np.clip(self._actor(observation) + noise, -self._action_limit, self._action_limit)
+        return np.add(self._actor(observation), noise).clip(-self._action_limit, self._action_limit)
 
 
-def unvisited_goal(task: Task, episodes: Sequence[Episode], rng: np.random.Generator) -> Array:
-    """One of the task's goals, far from where the shaft is and from where recent episodes ended."""
+def practice_goal(
+    task: Task, fixed_rad: Array | None, episodes: Sequence[Episode], rng: np.random.Generator
+) -> Array | None:
+    """The goal that there is most to learn from. None leaves it to the task."""
+    if fixed_rad is not None and not (episodes and _arrived_at(fixed_rad, episodes[-1], task)):
+        return fixed_rad
+    if not task.waits_for_moves:
+        return None
     candidates_rad = task.draw_goal(rng, GOAL_CANDIDATES)
+    if fixed_rad is None and episodes and _went_far_out(episodes[-1], task):
+        # Friction shows most in a short move back, where the load helps and the shaft has stuck.
+        return task.centre_rad + SHORT_MOVE_BACK * (episodes[-1].angle_rad[-1:] - task.centre_rad)
     ends_rad = np.array([task.angle_rad[0], *(episode.angle_rad[-1] for episode in episodes[-RECENT_MOVES:])])
     return candidates_rad[[np.linalg.norm(candidates_rad[:, None] - ends_rad, axis=2).min(axis=1).argmax()]]
+
+
+def _arrived_at(goal_rad: Array, episode: Episode, task: Task) -> bool:
+    near = np.abs(episode.angle_rad[-1] - goal_rad) < AT_GOAL_SHARE * task.half_range_rad
+    return bool(near.all() and (episode.goal_rad[-1] == goal_rad).all())
+
+
+def _went_far_out(episode: Episode, task: Task) -> bool:
+    start, end = task.scaled(episode.angle_rad[[0, -1]])
+    return bool((np.abs(end) > FAR_OUT_SHARE).any() and ((end - start) * end > 0).all())

@@ -8,15 +8,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.learning.onservo.episode import Episode
 from servo_rl.tasks import Task
 from servo_rl.tasks.base import Observation
 
+Integers = NDArray[np.int64]
+
 OWN_GOAL_SHARE, FRESH_GOAL_SHARE = 0.2, 0.3  # the other goals lie near where the shaft went
 NEAREST_PULL, FURTHEST_PULL = 0.01, 0.5  # how far such a goal is drawn towards a fresh one
-ANY_START_SHARE = 0.15
+ANY_START_SHARE = 0.15  # so that a place reached from one side only says something about the other
 
 
 class Transitions(NamedTuple):
@@ -25,6 +28,9 @@ class Transitions(NamedTuple):
     next_observation: Observation
     terminated: Mask
     reward: Array
+
+    def only(self, chosen: Mask | Integers) -> "Transitions":
+        return Transitions._make(column[chosen] for column in self)
 
 
 class Hindsight:
@@ -51,16 +57,15 @@ class Hindsight:
             steps.append(Transitions(observation, action, task.observe(), task.terminated(), task.reward()))
             usable.append(running & possible & (step < lengths))
             observation, running = steps[-1].next_observation, running & ~steps[-1].terminated
-        kept = np.concatenate(usable)
-        return Transitions(*(np.concatenate(column)[kept] for column in zip(*steps, strict=True)))
+        return Transitions._make(map(np.concatenate, zip(*steps, strict=True))).only(np.concatenate(usable))
 
     def _action_behind(self, request: Array, recorded: Array) -> tuple[Array, Mask]:
         """The action that makes this request under the new goal, and whether there is one."""
         task = self._task
         action = np.where(np.isclose(task.request(recorded), request), recorded, task.action_for(request).clip(-1, 1))
-        return action, np.isclose(task.request(action), request).all(axis=1)
+        return action, np.asarray(np.isclose(task.request(action), request).all(axis=1))
 
-    def _other_goals(self, batch: Episode, lengths: Array) -> Array:
+    def _other_goals(self, batch: Episode, lengths: Integers) -> Array:
         rng, task = self._rng, self._task
         own_rad, fresh_rad = batch.goal_rad, self._fresh_goals(batch)
         passed = (rng.integers(1, lengths + 1), np.arange(task.rigs))
@@ -85,10 +90,11 @@ class Hindsight:
         edge_rad = task.centre_rad + np.where(start_rad > end_rad, 1, -1) * task.half_range_rad
         same_side_rad = end_rad + (edge_rad - end_rad) * self._rng.random(start_rad.shape)
         anywhere_rad = task.centre_rad + task.half_range_rad * self._rng.uniform(-1, 1, start_rad.shape)
-        return np.where(self._rng.random(start_rad.shape) < ANY_START_SHARE, anywhere_rad, same_side_rad)
+        from_anywhere: Mask = self._rng.random(start_rad.shape) < ANY_START_SHARE
+        return np.asarray(np.where(from_anywhere, anywhere_rad, same_side_rad))
 
 
-def _stacked(episodes: Sequence[Episode], chosen: Array) -> tuple[Episode, Array]:
+def _stacked(episodes: Sequence[Episode], chosen: Integers) -> tuple[Episode, Integers]:
     """The chosen episodes as one, with arrays of [steps, rigs, joints], and their lengths before padding."""
     distinct, places = np.unique(chosen, return_inverse=True)
     lengths = np.array([episodes[index].steps for index in distinct])

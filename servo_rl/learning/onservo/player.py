@@ -73,7 +73,7 @@ class Player:
         episodes = Episodes(task, self._armed(task.control), self.monitor)
         episodes.rng, episodes.recording = rng, []
         episodes.reset(repose=False, goal_rad=goal_rad)
-        states, commands, marks, unbroken = [_state(task)], [], [], list(episodes.recording)
+        states, commands, marks, unbroken = [_state(task)], list[Array](), [], list(episodes.recording)
         while len(commands) < self.episode_steps and self.steps_left > 0:
             self._store.standing.steps += 1
             command, reward = _step(episodes, actor)

@@ -138,7 +138,7 @@ def _as_rollout(lessons: Transitions, ppo: PPO, spread: float, size: int, rng: n
     log_likelihood = -0.5 * np.square(noise, dtype=float).sum(axis=1)
     likelihood = np.exp(log_likelihood - log_likelihood.max())
     chosen = rng.choice(len(noise), size, p=likelihood / likelihood.sum())
-    drawn = Transitions(*(column[chosen] for column in lessons))
+    drawn = lessons.only(chosen)
     buffer = RolloutBuffer(1, ppo.observation_space, ppo.action_space, "cpu", n_envs=size)
     buffer.observations[0] = drawn.observation
     buffer.actions[0], buffer.log_probs[0] = ppo.explore(drawn.observation, noise[chosen])
