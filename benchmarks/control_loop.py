@@ -1,6 +1,7 @@
 """The real-time driver on an emulator's pseudo-terminal: lateness, idle cost, and how soon torque goes off."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,7 +19,6 @@ from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.pty import serving
 from servo_rl.hardware.port import open_serial
 from servo_rl.hardware.servo import ServoBackend
-from servo_rl.hardware.system import RealClock
 from servo_rl.monitor import Monitor
 from servo_rl.safety.wear_record import wear_summary
 from servo_rl.servos.registers import Reg
@@ -30,6 +30,8 @@ ROUNDS, TICKS_A_ROUND = 6, 400  # the two loops take turns, so that both meet th
 TRIALS = 3
 READ_POSITION = bytes.fromhex("ff ff fd 00 01 07 00 02 84 00 04 00 1d 15")
 REPLY_BYTES = 15
+READ_REQUEST = re.compile(rb"\xfd\x00\x01\x07\x00\x02(.)\x00(.)\x00", re.DOTALL)  # its address and its size
+POSITION_ADDRESS = 132
 
 
 @contextmanager
@@ -58,31 +60,47 @@ def busy_core():
             spinner.kill()
 
 
-def driver_tick_times(port):
+def driver_loop(port, arrivals_s):
     with connected(port, rate_hz=RATE_HZ) as backend:
-        return [backend.step(np.array([[0.5 * np.sin(tick / 50)]])).time_s for tick in range(TICKS_A_ROUND)]
-
-
-def bare_tick_times(port):
-    """The least that any driver does: sleep until the tick, ask for the position, read the reply."""
-    clock, times_s = RealClock(), []
-    with closing(open_serial(port, 1_000_000)) as line:
-        line.timeout, start_s = 1.0, clock.now_s
+        arrivals_s.clear()
         for tick in range(TICKS_A_ROUND):
-            time.sleep(max(start_s + tick / RATE_HZ - clock.now_s, 0))
-            times_s.append(clock.now_s)
+            backend.step(np.array([[0.5 * np.sin(tick / 50)]]))
+        return arrivals_s[:]
+
+
+def bare_loop(port, arrivals_s):
+    """The least that any driver does: sleep until the tick, ask for the position, read the reply."""
+    with closing(open_serial(port, 1_000_000)) as line:
+        line.timeout, start_s = 1.0, time.monotonic()
+        arrivals_s.clear()
+        for tick in range(TICKS_A_ROUND):
+            time.sleep(max(start_s + tick / RATE_HZ - time.monotonic(), 0))
             line.write(READ_POSITION)
             assert len(line.read(REPLY_BYTES)) == REPLY_BYTES
-    return times_s
+        return arrivals_s[:]
+
+
+def note_position_requests(bus):
+    """A list that gets the time at which the servo hears each request for its position."""
+    arrivals_s, transmit = [], bus.transmit
+
+    def noting(data, baud):
+        if any(address + size > POSITION_ADDRESS for (address,), (size,) in READ_REQUEST.findall(data)):
+            arrivals_s.append(time.monotonic())
+        return transmit(data, baud)
+
+    bus.transmit = noting
+    return arrivals_s
 
 
 def lateness_rows():
-    """A tick's lateness is how much more than a period it comes after the one before."""
-    late_s = {driver_tick_times: [], bare_tick_times: []}
-    with emulated() as (_, port), busy_core():
+    """A tick's lateness is how much more than a period after the one before its request reaches the servo."""
+    late_s = {driver_loop: [], bare_loop: []}
+    with emulated() as (bus, port), busy_core():
+        arrivals_s = note_position_requests(bus)
         for _ in range(ROUNDS):
             for loop, found in late_s.items():
-                found.extend(np.diff(loop(port)) - 1 / RATE_HZ)
+                found.extend(np.diff(loop(port, arrivals_s)) - 1 / RATE_HZ)
     ours_ms, bare_ms = (1000 * np.percentile(found, 99) for found in late_s.values())
     what = f"99th-percentile lateness at {RATE_HZ} Hz, other core busy"
     return [Row(what, f"{ours_ms:.2f} ms; a bare loop {bare_ms:.2f} ms", "at most twice", ours_ms <= 2 * bare_ms)]

@@ -11,6 +11,7 @@ from servo_rl.safety.health import supply_problem
 from servo_rl.safety.resting import check_falls
 from servo_rl.servos.models import GAIN_REGISTERS, MODELS
 from servo_rl.servos.registers import Control, Reg
+from servo_rl.servos.tables import MULTI_TURN_PHASE_BIT
 
 # A goal position is safe for as long as it stands, so that mode can sit out a hiccup of the computer's.
 WATCHDOG_S: dict[Control, float] = {"position": 0.4, "pwm": 0.1, "current": 0.1}
@@ -121,6 +122,9 @@ def clear_inherited(servo: JointServo) -> list[str]:
     if servo.read(Reg.TEMPERATURE_LIMIT) > servo.model.max_temp_c:
         before = servo.ensure(Reg.TEMPERATURE_LIMIT, int(servo.model.max_temp_c))
         changes.append(f"Temperature Limit from {before} to {servo.model.max_temp_c:g}")
+    if Reg.PHASE in table and (phase := servo.read(Reg.PHASE)) & MULTI_TURN_PHASE_BIT:
+        servo.ensure(Reg.PHASE, phase & ~MULTI_TURN_PHASE_BIT)
+        changes.append(f"Phase from {phase} to {phase & ~MULTI_TURN_PHASE_BIT}")
     if modes:
         servo.ensure(Reg.OPERATING_MODE, modes[servo.control])
     return changes

@@ -105,9 +105,9 @@ class Connection(ABC):
             self._monitor.stop_hooks.remove(self._on_stop_key)
 
     def _why_ended(self) -> BaseException:
-        if isinstance(self._failure, SafetyStop | SetupError):
+        if isinstance(self._failure, SafetyStop):
             return self._failure
-        return SetupError("This connection to the servo has ended, and its torque is off. Open a new one.")
+        return SetupError("This connection to the servo has ended. Open a new one to try again.")
 
     @abstractmethod
     def _start(self) -> None: ...

@@ -51,14 +51,14 @@ class Device:
         if self.model.family.in_eeprom(register):
             self.bus.clock.advance(EEPROM_PAUSE_S)
 
-    def ensure(self, reg: Reg, value: int) -> int:
+    def ensure(self, reg: Reg, value: int, within: int = 0) -> int:
         """Write `value` only if it differs, to spare the EEPROM, and read it back. Returns what was there before."""
         before = found = self.read(reg)
         for _ in range(WRITE_ATTEMPTS):
-            if found != value:
+            if abs(found - value) > within:
                 self.write(reg, value)
                 found = self.read(reg)
-        if found != value:
+        if abs(found - value) > within:
             raise SetupError(
                 f"The {self.model.name} with id {self.id} keeps {reg.label} at {found} when {value} is written. "
                 "Switch its power off and on, and try again."

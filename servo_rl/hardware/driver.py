@@ -15,6 +15,7 @@ from servo_rl.servos.registers import Control, Reg
 
 CONFIRM_S = 1.0  # long enough for a servo to come back from a brown-out
 ENABLE_ATTEMPTS = 4
+GOAL_SLACK_COUNTS = 2  # with torque off, firmware may keep its goal at the present position
 CONFIRM_PAUSE_S = 0.005
 SUPPLY_MISMATCH = 0.15
 
@@ -56,7 +57,9 @@ class Driver:
         for servo, angle_rad in zip(self.servos, angles_rad, strict=True):
             if self._control == "position":
                 _, goal = servo.goal(angle_rad, 0.0)
-                servo.ensure(Reg.GOAL_POSITION, servo.model.registers[Reg.GOAL_POSITION].decode(goal))
+                servo.ensure(
+                    Reg.GOAL_POSITION, servo.model.registers[Reg.GOAL_POSITION].decode(goal), GOAL_SLACK_COUNTS
+                )
         # Not `ensure`, whose patience with a lost reply would outlast the watchdog.
         limp = self.servos
         for _ in range(ENABLE_ATTEMPTS):

@@ -65,7 +65,7 @@ class ServoBackend(Connection):
             [sys.executable, "-P", "-m", "servo_rl.hardware.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OMP_NUM_THREADS": "1"},
             **system.OWN_PROCESS_GROUP,
         )
         threading.Thread(target=self._listen, args=(process, process.stdout), name="servo", daemon=True).start()
@@ -155,13 +155,13 @@ class ServoBackend(Connection):
         try:
             with self._sending, suppress(OSError), process:  # closes the pipes, and waits until the port is free
                 process.kill()
-            self._outcome = end.reason if end else self._rescue(process.returncode)
+            self._outcome = end.reason if end else self._rescue()
         finally:
             self._finished = True
             self._answers.put(None)
 
-    def _rescue(self, exit_code: int) -> BaseException | None:
-        message = f"The process that drives the servo died (exit code {exit_code})."
+    def _rescue(self) -> BaseException | None:
+        message = "The process that drives the servo died."
         if not self.firmware:
             return SetupError(f"{message} Nothing had moved. Check that servo-rl is fully installed.")
         try:

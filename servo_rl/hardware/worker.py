@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import IO, Any
 
 from servo_rl.backend import Reading
-from servo_rl.errors import SafetyStop, ServoRLError
+from servo_rl.errors import SafetyStop, ServoRLError, TorqueNotConfirmed
 from servo_rl.events import Event, LoopHealth, Notice, ServoHealth
 from servo_rl.hardware import system
 from servo_rl.hardware.bus import Bus
@@ -48,6 +48,8 @@ class Worker:
         # A parent that is merely suspended must still learn why the run ended.
         while speaker.is_alive() and not system.is_orphan(self._begin.parent_id):
             speaker.join(ORPHAN_CHECK_S)
+        if isinstance(outcome, TorqueNotConfirmed) and system.is_orphan(self._begin.parent_id):
+            print(outcome, file=sys.stderr, flush=True)  # nobody else is left to say it
 
     def _connect(self) -> BaseException | None:
         bench, control, port, _ = self._begin

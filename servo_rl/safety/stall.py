@@ -16,6 +16,7 @@ from servo_rl.servos.registers import Control
 
 STILL_RAD = math.radians(1.5)  # room for backlash and flex
 TURNING_RAD_S = 0.5
+REPORT_LAG_S = 0.15
 SWINGING_RAD_S = 0.2
 NOISE_COUNTS = 2.5
 FRICTION_FLOOR = 0.07  # a duty that moves any free shaft, beyond twice its model's friction
@@ -88,7 +89,7 @@ class StallCheck:
         still.pushing = self._should_move(sample.effort if rigid else still.duty, sample.angle_rad)
         still.pushing_s += step_s * still.pushing
         still.since_push_s += step_s * (still.pushing_s > 0)
-        turning = abs(sample.reported_speed_rad_s) > TURNING_RAD_S
+        turning = abs(sample.reported_speed_rad_s) > TURNING_RAD_S and still.seconds > REPORT_LAG_S
         spinning = speed_rad_s == 0 and (turning or (still.pushing and self._draws_little(sample)))
         still.spinning_s = still.spinning_s + step_s if spinning else 0.0
         self._judge(sample, step_s)

@@ -116,6 +116,14 @@ def test_inherited_settings_make_no_difference(model, inherited):
     assert degrees(used.bus) == pytest.approx(degrees(clean.bus), abs=0.6)
 
 
+@pytest.mark.parametrize(("model", "inherited"), [("STS3215", "inherit.phase=28"), ("XL330-M288", "")])
+def test_whole_turns_made_by_hand_are_not_unwound(model, inherited):
+    backend = mock(lever(model, share=0), faults=inherited)
+    backend.bus.place([math.tau + 0.3])
+    assert backend.reset().angle_rad[0, 0] == pytest.approx(0.3, abs=0.01)
+    assert np.degrees(backend.bus.stats.travel_rad[0]) < 0.5
+
+
 def test_switched_off_protections_are_restored_and_the_user_is_told():
     monitor = Monitor()
     events = monitor.subscribe()
