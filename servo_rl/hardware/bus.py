@@ -192,7 +192,7 @@ class Bus:
         try:
             self._handlers[protocol].txPacket(self._sdk_port, packet)
         except PORT_ERRORS as error:
-            raise PortLost(f"The port was lost ({error}).") from None
+            raise PortLost("The port was lost.") from error
 
     def _replies(self, protocol: int, byte_count: int, wait_s: float) -> Iterator[tuple[int, bytes, int]]:
         """The sender's id, the data and the error byte of each sound packet, until the time is up."""
@@ -202,7 +202,7 @@ class Bus:
             try:
                 packet, result = handler.rxPacket(port) if protocol == 1 else handler.rxPacket(port, False)
             except PORT_ERRORS as error:
-                raise PortLost(f"The port was lost ({error}).") from None
+                raise PortLost("The port was lost.") from error
             if result != COMM_SUCCESS or bytes(packet) == port.last_sent:  # home-made adapters echo
                 continue
             if protocol == 1:

@@ -16,7 +16,7 @@ from servo_rl.events import Event, LoopHealth, Notice, ServoHealth, State
 from servo_rl.hardware.bus import Bus, BusError
 from servo_rl.hardware.driver import Driver
 from servo_rl.hardware.tick import Ticker
-from servo_rl.safety.health import cooling_band_c
+from servo_rl.safety.health import NOISE_COUNTS, cooling_band_c
 from servo_rl.safety.response import response_of
 from servo_rl.safety.resting import falls, hanging_rad
 from servo_rl.safety.shield import Shield
@@ -26,10 +26,11 @@ from servo_rl.servos.registers import Control
 REPORT_EVERY_S = 0.25
 FORECAST_AFTER_S = 10.0
 IDLE_S = 0.5  # without a request, before the servo is said to rest
-STILL_COUNTS = 1.5
 STILL_S = 0.08
 SETTLE_S = 1.0
-LOWERED_S = 0.25  # standing still for this long, a load has arrived or met its support
+LOWERED_S = 0.25  # standing still for this long near its target, a load has arrived
+NEAR_RAD = math.radians(5)
+HELD_UP_S = 2.0  # and for this long further off, it has met a support: friction holds a slow start for less
 LOWERING_S = 4.0  # beyond the time that the distance takes
 COOLING_PATIENCE_S = 300.0  # for the temperature to fall by one degree
 HOLDABLE_SHARE = 0.7  # of the effort cap
@@ -53,7 +54,8 @@ class Rig:
         self._idle_s = 0.0
         self._reported_s = -math.inf
         self._rate_from: tuple[int, float] | None = None  # ticks and time at the last report
-        self._forecast_made = False
+        self._forecast_made = self._stepping = False
+        self._missed_steps = 0  # requests that came too late for their tick
 
     @property
     def wear(self) -> dict[str, Wear]:
@@ -91,7 +93,8 @@ class Rig:
         return replace(self.ticker.reading, command=None)
 
     def step(self, request: Array) -> Reading:
-        self._anchor_rad, self._idle_s = None, 0.0
+        self._missed_steps += self._stepping and self._anchor_rad is not None
+        self._anchor_rad, self._idle_s, self._stepping = None, 0.0, True
         self._announce("moving")
         self.ticker.limit(request)
         self._attend()
@@ -108,7 +111,8 @@ class Rig:
         self._attend()
 
     def settle(self) -> None:
-        self._until_still(self.hold, STILL_S, SETTLE_S)
+        self._stepping = False
+        self._until_still(self.hold, lambda: STILL_S, SETTLE_S)
 
     def rest(self) -> None:
         self._announce("resting")
@@ -121,7 +125,11 @@ class Rig:
         target_rad = np.where([falls(joint) for joint in joints], lowered_rad, self._place_to_hold())
         self._anchor_rad = target_rad = target_rad.clip([j.low_rad for j in joints], [j.high_rad for j in joints])
         travel_s = 2 * np.abs(target_rad - angle_rad).max() / self._bench.limits.max_speed_rad_s
-        self._until_still(lambda: self.ticker.steer(target_rad), LOWERED_S, LOWERING_S + travel_s)
+
+        def still_s() -> float:
+            return LOWERED_S if np.abs(target_rad - self.ticker.reading.angle_rad).max() < NEAR_RAD else HELD_UP_S
+
+        self._until_still(lambda: self.ticker.steer(target_rad), still_s, LOWERING_S + travel_s)
 
     def cool(self) -> None:
         """Near the temperature limit, wait with the load lowered."""
@@ -164,8 +172,8 @@ class Rig:
         )
         return np.where(too_heavy & [joint.continuous for joint in self._bench.joints], hangs_rad, angle_rad)
 
-    def _until_still(self, tick: Callable[[], None], still_s: float, longest_s: float) -> None:
-        still_rad = STILL_COUNTS * np.array([joint.model.rad_per_count for joint in self._bench.joints])
+    def _until_still(self, tick: Callable[[], None], still_s: Callable[[], float], longest_s: float) -> None:
+        still_rad = NOISE_COUNTS * np.array([joint.model.rad_per_count for joint in self._bench.joints])
         since = start = self.ticker.reading
         while True:
             tick()
@@ -173,7 +181,7 @@ class Rig:
             reading = self.ticker.reading
             if (np.abs(reading.angle_rad - since.angle_rad) > still_rad).any():
                 since = reading
-            if reading.time_s - since.time_s > still_s - 1e-6 or reading.time_s - start.time_s > longest_s:
+            if reading.time_s - since.time_s > still_s() - 1e-6 or reading.time_s - start.time_s > longest_s:
                 return
 
     def _hottest_c(self) -> float:
@@ -206,7 +214,8 @@ class Rig:
         ticks, time_s = self._rate_from or (0, 0.0)
         rate_hz = (ticker.ticks - ticks) / (ticker.reading.time_s - time_s) if ticker.ticks > ticks else bench.rate_hz
         self._rate_from = ticker.ticks, ticker.reading.time_s
-        self._emit(LoopHealth(rate_hz, ticker.late_ticks, self._driver.bus.retries, ticker.interventions))
+        late_steps = ticker.late_ticks + self._missed_steps
+        self._emit(LoopHealth(rate_hz, late_steps, self._driver.bus.retries, ticker.interventions))
 
     def _announce(self, activity: Literal["moving", "resting", "cooling"], reason: str = "") -> None:
         if activity != self._activity:

@@ -23,6 +23,7 @@ from servo_rl.hardware.tick import Cancelled
 from servo_rl.safety.wear_record import WearRecorder
 
 ORPHAN_CHECK_S = 0.1
+PATIENT_TICKS = 3
 BACKLOG = 100  # messages that the parent has not taken, beyond which health reports are dropped
 THREAD_SWITCH_S = 0.0005  # how long another thread can keep a tick waiting
 
@@ -70,16 +71,17 @@ class Worker:
 
     def _serve(self, rig: Rig) -> None:
         """Until an exception ends it."""
-        awaited = False  # whether the parent has the latest reading, and may be about to answer it
+        patient_ticks = 0  # for which a command waits as long as it can for the parent's request
         while True:
             try:
-                order = self._orders.get(timeout=max(rig.ticker.answer_within_s, 0) * awaited)
+                order = self._orders.get(timeout=max(rig.ticker.answer_within_s, 0) if patient_ticks else 0)
             except Empty:
                 order = None
-            awaited = order is not None and order.kind in ("reset", "step", "look")
             if order is None:
+                patient_ticks = max(patient_ticks - 1, 0)
                 rig.hold()
                 continue
+            patient_ticks = 0 if order.kind in ("rest", "lower") else PATIENT_TICKS
             reading = self._obey(rig, order)
             self._outbox.put(Answer(reading, rig.wear))
 

@@ -10,7 +10,7 @@ SUPPLY_TOLERANCE = 0.04  # a servo reads a 12.0 V supply as up to 12.4 V
 LASTING_S = 0.2  # one odd voltage or temperature is a dip or a misreading
 FASTEST_LIMITS = 2.5  # no shaft turns at this many times its speed limit
 FASTEST_FALL_RAD_S = math.radians(450)
-NOISE_COUNTS = 4
+NOISE_COUNTS = 2.5  # a still encoder flickers by one count either way
 FAR_OUTSIDE_RAD = math.radians(15)
 ROOM_C = 25.0
 
@@ -51,7 +51,7 @@ class HealthCheck:
     def check_motion(self, angle_rad: float, before_rad: float, longest_s: float) -> None:
         """`longest_s` is the most time that can have passed between the two samples."""
         joint, moved_rad = self._joint, abs(angle_rad - before_rad)
-        if moved_rad > self._fastest_rad_s * longest_s + NOISE_COUNTS * joint.model.rad_per_count:
+        if moved_rad > self._fastest_rad_s * longest_s + 2 * NOISE_COUNTS * joint.model.rad_per_count:
             raise SafetyStop(
                 "encoder jump",
                 f"The encoder of {joint.name!r} jumped by {math.degrees(moved_rad):.0f}° in one step. Unless "

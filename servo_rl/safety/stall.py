@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from servo_rl.bench import Bench
 from servo_rl.errors import SafetyStop
-from servo_rl.safety.health import Sample
+from servo_rl.safety.health import NOISE_COUNTS, Sample
 from servo_rl.safety.response import response_of
 from servo_rl.servos.registers import Control
 
@@ -18,7 +18,6 @@ STILL_RAD = math.radians(1.5)  # room for backlash and flex
 TURNING_RAD_S = 0.5
 REPORT_LAG_S = 0.15
 SWINGING_RAD_S = 0.2
-NOISE_COUNTS = 2.5
 FRICTION_FLOOR = 0.07  # a duty that moves any free shaft, beyond twice its model's friction
 FOLLOWING_RAD = math.radians(5)  # a shaft this near its goal is following it
 LOAD_DOUBT = 1.3

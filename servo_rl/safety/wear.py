@@ -8,10 +8,9 @@ import numpy as np
 from servo_rl.backend import Array
 from servo_rl.bench import Bench, Budget
 from servo_rl.errors import SafetyStop
-from servo_rl.safety.health import Sample
+from servo_rl.safety.health import NOISE_COUNTS, Sample
 from servo_rl.safety.response import response_of
 
-NOISE_COUNTS = 1.5  # a still encoder flickers by one count
 REVERSAL_RAD = math.radians(0.5)  # a smaller turn back stays within the gears' play
 _SHARES = np.arange(1, 9) / 8  # of the time between two samples
 BUDGETED = {
@@ -81,8 +80,9 @@ class WearMeter:
 
     def restart(self, angle_rad: float) -> None:
         """The shaft is here, and did not get here under torque."""
-        self._travel = _Follower(NOISE_COUNTS * self._joint.model.rad_per_count, angle_rad)
-        self._turns = _Follower(REVERSAL_RAD, angle_rad)
+        noise_rad = NOISE_COUNTS * self._joint.model.rad_per_count
+        self._travel = _Follower(noise_rad, angle_rad)
+        self._turns = _Follower(max(REVERSAL_RAD, noise_rad), angle_rad)
         self._reported_speed_rad_s = 0.0
 
     def add(self, sample: Sample, speed_rad_s: float, step_s: float, stalled: bool) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from servo_rl.errors import SafetyStop, SetupError, TorqueNotConfirmed
-from servo_rl.events import ServoHealth
+from servo_rl.events import LoopHealth, ServoHealth
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.pty import serving
 from servo_rl.hardware.servo import ServoBackend
@@ -89,6 +89,7 @@ def test_a_caller_that_stops_stepping_leaves_the_servo_still_and_monitored(backe
     wait_until(lambda: not torque_on(bus))
     with pytest.raises(SafetyStop, match="overheating"):
         backend.step(LIFT)
+    assert [event for event in events if isinstance(event, LoopHealth)][-1].late_steps >= 1
 
 
 def test_the_stop_key_acts_while_the_caller_computes(backend, bus, monitor):
