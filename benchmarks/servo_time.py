@@ -22,7 +22,7 @@ from servo_rl.workflows.run_folder import RunFolder
 from servo_rl.workflows.train_on_servo import train_on_servo
 from servo_rl.workflows.train_request import Plan, TrainRequest
 
-SEEDS = range(100, 110)  # none of which was used to choose the settings
+SEEDS = range(100, 110)
 BENCH = builtin_bench()
 FIXED_GOAL_DEG = 45.0  # far enough out that the load makes the stock controller miss
 JUDGED_EPISODES = 100
@@ -88,7 +88,8 @@ def _moves_row(what: str, moves: list[float], caps: tuple[int, ...], median: int
     found = statistics.median_high(moves)
     target = f"median at most {median}" + (f", worst {worst}" if worst < np.inf else "")
     tried = ", ".join(map(str, caps))
-    measured = f"median {found:g} moves, worst {max(moves):g} (caps tried: {tried})"
+    slowest = f"{max(moves):g}" if max(moves) < np.inf else f"over {max(caps)}"
+    measured = f"median {found:g} moves, worst {slowest} (caps tried: {tried})"
     return Row(what, measured, target, found <= median and max(moves) <= worst)
 
 

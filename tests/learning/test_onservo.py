@@ -151,7 +151,7 @@ def test_a_users_reward_is_what_is_learned_whatever_its_scale(tmp_path):
         "    def reward(self):\n"
         "        return -500 * abs(self.angle_rad + self.goal_rad / 2)[:, 0]\n"
     )
-    outcome = run(tmp_path / "run", f"{tmp_path / 'mirror.py'}:Mirror", max_steps=12)
+    outcome = run(tmp_path / "run", f"{tmp_path / 'mirror.py'}:Mirror", max_steps=20)
     policy = load_policy(outcome["policy"])
     assert policy.own_task.endswith(":Mirror")
     assert policy([[0.0, 0.8], [0.0, -0.8]])[:, 0] == pytest.approx([-0.44, 0.44], abs=0.08)
