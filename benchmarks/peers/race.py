@@ -24,15 +24,16 @@ class Finish(NamedTuple):
     steps: int
     solved: bool
     success_rate: float = 1.0  # the best that it reached
+    warm_up_s: float = 0.0  # from the first step until the clock started
 
 
 def builtin_task(name, control=None):
     return TASKS[name](builtin_bench(TASKS[name].builtin_bench), control)
 
 
-def our_finish(task, seed) -> Finish:
-    """With the default learner. Its survey of the reward and all evaluations count."""
-    run = learn(task, task.bench, recipe(task), seed=seed, clock=clock)
+def our_finish(task, algo, seed) -> Finish:
+    """Our survey of the reward and all evaluations count."""
+    run = learn(task, task.bench, recipe(task, algo), seed=seed, clock=clock)
     steps, seconds = run.solved_at or (run.steps, run.seconds)
     return Finish(seconds, steps, run.solved)
 
@@ -41,8 +42,10 @@ def peer_finish(model, task, seed, eval_steps, cap_s, free_steps=0) -> Finish:
     """The clock starts after `free_steps`, so that a peer can compile first."""
     referee = _Referee(watched_trial(task, task.bench, Connector("fast"), seed), eval_steps, cap_s, free_steps)
     model.set_logger(Logger(None, []))
+    first_step_s = clock()
     model.learn(2**40, referee, log_interval=2**40)
-    return Finish(clock() - referee.started_s, model.num_timesteps, referee.solved, referee.success_rate)
+    seconds, warm_up_s = clock() - referee.started_s, referee.started_s - first_step_s
+    return Finish(seconds, model.num_timesteps, referee.solved, referee.success_rate, warm_up_s)
 
 
 def median_s(finishes) -> float:

@@ -1,7 +1,7 @@
 """SBX, SB3's interface on JAX (`pip install sbx-rl`), given our batched simulator and our search.
 
 `python -m benchmarks.peers.sbx TASK ALGO` tunes it as `tune` did our recipes: as many trials and seeds, over the same
-space, from our own starting settings. Its score is time to solved alone, which is all that the race measures.
+space, from our own recipe. Its score is time to solved alone, which is all that the race measures.
 """
 
 import math
@@ -36,7 +36,7 @@ def tuned_settings(task, algo):
 
 
 def sbx_finish(task, settings, seed, cap_s=CAP_S) -> Finish:
-    """JAX compiles during the first two updates, which are not timed."""
+    """JAX compiles during the first two updates, which `warm_up_s` covers."""
     os.environ.setdefault("XLA_FLAGS", ONE_THREAD)
     rigs, rng = type(task)(task.bench, task.control, settings.n_envs), np.random.default_rng([seed, 1])
     rigs.drills = True

@@ -65,7 +65,6 @@ class PPO(stable_baselines3.PPO):
             observations = buffer.observations[step] = np.asarray(self._last_obs)
             buffer.episode_starts[step] = self._last_episode_starts
             buffer.actions[step], buffer.log_probs[step] = self.explore(observations, noise)
-            buffer.values[step] = self.values(observations)
             outcome = env.advance(buffer.actions[step])
             buffer.rewards[step] = outcome.reward
             if outcome.truncated.any():
@@ -74,6 +73,7 @@ class PPO(stable_baselines3.PPO):
             self.num_timesteps += env.num_envs
             if not callback.on_step():
                 return False
+        buffer.values.flat = self.values(buffer.observations.reshape(buffer.values.size, -1))
         buffer.pos, buffer.full = n_rollout_steps, True
         last_values = torch.from_numpy(self.values(outcome.observation))
         buffer.compute_returns_and_advantage(last_values, outcome.terminated | outcome.truncated)

@@ -47,7 +47,8 @@ class Settle(Task):
 
     def reward(self) -> Array:
         # The logarithm pays as much for the last degree as for the first thirty.
-        return np.asarray(-np.log1p(np.abs(self.error_rad) / NEAR_RAD).mean(axis=1) - CHATTER_COST * self.chatter())
+        away = np.log1p(np.abs(self.error_rad) / NEAR_RAD).sum(axis=1) / self.joints
+        return np.asarray(-away - CHATTER_COST * self.chatter())
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
         return np.asarray(misses.max(axis=0) <= TOLERANCE_RAD)
