@@ -22,19 +22,34 @@ MOCK = "--bench bench.toml --backend mock"
 # What is timed, its small and its large input, and the two commands. Later rows use what earlier ones made.
 COMMANDS = [
     ("`train`", "`track`; `arm`", "train track --out track", "train arm --out arm"),
-    ("`train` on the mock", "20 moves; 1,000 steps", f"train reach {MOCK} --steps 20 --out reach", f"train settle {MOCK} --control pwm --steps 1000 --out settle"),
+    (
+        "`train` on the mock",
+        "20 moves; 1,000 steps",
+        f"train reach {MOCK} --steps 20 --out reach",
+        f"train settle {MOCK} --control pwm --steps 1000 --out settle",
+    ),
     ("`tune reach`", "2 trials; 20", "tune reach --trials 2 --out a.toml", "tune reach --trials 20 --out b.toml"),
     ("`eval`", "10 episodes; 50,000", "eval track --episodes 10", "eval track --episodes 50000"),
-    ("`eval` on `bullet`", "10 episodes; 1,000", "eval track --backend bullet --episodes 10", "eval track --backend bullet --episodes 1000"),
+    (
+        "`eval` on `bullet`",
+        "10 episodes; 1,000",
+        "eval track --backend bullet --episodes 10",
+        "eval track --backend bullet --episodes 1000",
+    ),
     ("`run` on the mock", "1 s; 30 min", f"run track {MOCK} --seconds 1", f"run track {MOCK} --seconds 1800"),
-    ("`transfer` on the mock", "`reach`; `arm`", f"transfer reach {MOCK} --out small", "transfer arm --backend mock --out large"),
+    (
+        "`transfer` on the mock",
+        "`reach`; `arm`",
+        f"transfer reach {MOCK} --out small",
+        "transfer arm --backend mock --out large",
+    ),
     ("`fit`", "1 log; 100", "fit small/logs/000000.json --out a.json", "fit many --out b.json"),
     ("`replay`", "1 log; 100", "replay b.json small/logs/000000.json", "replay b.json many"),
     ("`report`", "1 run; 6", "report small", "report small large track arm reach settle"),
     ("`watch` of a finished run", "`train`; `transfer`", "watch track", "watch large"),
     ("`identify` on the mock", "1 servo; 2", f"identify {MOCK}", "identify --bench arm.toml --backend mock"),
     ("`wear`", "1 servo; 2", "wear --bench bench.toml", "wear --bench arm.toml"),
-]  # fmt: skip
+]
 ENV_LOOP = """
 import gymnasium, servo_rl
 policy = servo_rl.load_policy("track")

@@ -13,7 +13,7 @@ EDGE_MARGIN_RAD = math.radians(1.5)  # for each joint of the rig: joints throw e
 SPEED_FRACTION = 0.8
 APPROACH_S = 0.1  # with APPROACH_LAGS, the time constant of the approach to an end
 APPROACH_LAGS = 2.0
-BRAKING_GAIN = 0.5
+BRAKING_GAIN = 0.8
 SLOW_SHAFT_S = 0.15  # a shaft slower than this may be pushed harder than its steady speed needs
 DOUBT_MARGIN = 1.5  # standard deviations
 
@@ -32,14 +32,14 @@ class DutyLimit:
     def reset(self, rigs: Mask | slice) -> None:
         self._model.reset(rigs)
 
-    def bounds(self, reading: Reading) -> tuple[Array, Array]:
+    def bounds(self, reading: Reading, margin: float = DOUBT_MARGIN) -> tuple[Array, Array]:
         """The lowest and the highest duty. Call it once for each reading."""
         self._model.update(reading)
         speeds_rad_s = self._speed_towards(self._ends_rad, reading)
         (lowest, highest), doubt = self._duty_for(speeds_rad_s, reading)
         brake = BRAKING_GAIN * (speeds_rad_s - reading.speed_rad_s) / self._response.free_speed_rad_s
-        lowest = lowest + np.maximum(brake[0], 0) + DOUBT_MARGIN * doubt[0]
-        highest = highest + np.minimum(brake[1], 0) - DOUBT_MARGIN * doubt[1]
+        lowest = lowest + np.maximum(brake[0], 0) + margin * doubt[0]
+        highest = highest + np.minimum(brake[1], 0) - margin * doubt[1]
         # Doubt can leave no duty that is sure to be safe both ways. The middle is then the best guess.
         middle = (lowest + highest) / 2
         cap = self._max_effort

@@ -18,6 +18,8 @@ TRANSIENT_NOISE = 0.7  # of a change in duty that the shaft has not yet followed
 FORGETTING_S = 60.0
 TYPICAL_DELAY_S = 0.02
 LOOK_AHEAD_S = 0.04  # to the middle of the time for which a command acts
+STANDING_S = 2.0  # how soon doubt fades while a shaft stands still
+MOVING_S = 0.1  # and returns once it moves
 CREEP_RAD_S = 0.15  # below this speed friction is overcome only in part, so that a shaft can come to rest
 
 
@@ -35,11 +37,13 @@ class DutyModel:
         shape = (rigs, len(ones))
         self._terms, self._covariance = np.zeros((3, *shape)), np.zeros((3, 3, *shape))
         self._shape, self.applied_duty = np.zeros(shape), np.zeros(shape)
+        self._caution = np.ones(shape)
         # As the shaft feels them, after its lag.
         self._felt_duty, self._felt_shape, self._unrest = np.zeros(shape), np.zeros(shape), np.zeros(shape)
 
     def reset(self, rigs: Mask | slice) -> None:
         self._terms[:, rigs], self._covariance[:, :, rigs] = self._first_terms, self._first_covariance
+        self._caution[rigs] = 1.0
         for values in (self._shape, self.applied_duty, self._felt_duty, self._felt_shape, self._unrest):
             values[rigs] = 0.0
 
@@ -51,6 +55,11 @@ class DutyModel:
         self._felt_shape += self._follow * (self._shape - self._felt_shape)
         self._unrest += self._follow * (duty_step * duty_step - self._unrest)
         self._shape = self._response.load_shape(reading.angle_rad + LOOK_AHEAD_S * speed_rad_s)
+
+        # Doubt could forbid every duty that would move the shaft, and then nothing would ever lessen it.
+        standing = (speed_rad_s == 0) / STANDING_S
+        moving = (np.abs(speed_rad_s) > CREEP_RAD_S) / MOVING_S
+        self._caution += (moving * (1 - self._caution) - standing * self._caution) * self._period_s
 
         # A still shaft teaches nothing, unless it has been pushed harder than friction should bear.
         push = self._felt_duty - terms[LOAD] * self._felt_shape
@@ -76,4 +85,6 @@ class DutyModel:
             + shape * (covariance[LOAD, LOAD] * shape + 2 * covariance[LOAD, FRICTION] * direction)
             + direction * (covariance[FRICTION, FRICTION] * direction + 2 * covariance[SPEED, FRICTION] * speed)
         )
-        return terms[SPEED] * speed + terms[LOAD] * shape + terms[FRICTION] * direction, np.sqrt(np.abs(variance))
+        return terms[SPEED] * speed + terms[LOAD] * shape + terms[FRICTION] * direction, self._caution * np.sqrt(
+            np.abs(variance)
+        )

@@ -60,4 +60,4 @@ class GoalLimit:
         self._pace_rad = np.minimum(np.maximum(move_rad, slower_rad), faster_rad)
         move_rad = np.minimum(np.maximum(move_rad, np.minimum(slower_rad, 0)), np.maximum(faster_rad, 0))
         self._goal_rad = goal_rad + move_rad
-        return self._goal_rad.copy()
+        return np.array(self._goal_rad)

@@ -53,7 +53,7 @@ class Shield:
         unlimited = np.zeros(target_rad.shape, bool)
         if self.control == "position":
             return Command(self._goal.limit(target_rad, reading), self._max_effort, unlimited)
-        lowest, highest = self._duty.bounds(reading)
+        lowest, highest = self._duty.bounds(reading, margin=0.0)  # under a low speed limit, doubt would freeze it
         duty = self._duty.apply(np.clip(self._duty.towards(target_rad, reading), lowest, highest))
         if self.control == "pwm":
             return Command(duty, self._max_effort, unlimited)
