@@ -41,7 +41,7 @@ class ServoTable(Table):
 
 
 class LimitsTable(Table):
-    max_speed_deg_s: float = Field(default=180.0, ge=10, le=3000)
+    max_speed_deg_s: float = Field(default=180.0, ge=5, le=3000)
     max_effort: float = Field(default=0.5, ge=0.01, le=1)
     max_temp_c: float = Field(default=60.0, ge=25)
 

@@ -21,10 +21,10 @@ DOUBT_MARGIN = 1.5  # standard deviations
 class DutyLimit:
     def __init__(self, bench: Bench, response: Response, rigs: int) -> None:
         self._response = response
-        self._model = DutyModel(response, bench.period_s, rigs)
         margin_rad = np.minimum(EDGE_MARGIN_RAD * len(bench.joints), 0.02 * (response.high_rad - response.low_rad))
         self._ends_rad = np.array([response.low_rad + margin_rad, response.high_rad - margin_rad])[:, None]
         self._top_speed_rad_s = SPEED_FRACTION * bench.limits.max_speed_rad_s
+        self._model = DutyModel(response, bench.period_s, self._top_speed_rad_s, rigs)
         self._max_effort = bench.limits.max_effort
         self._approach_s = APPROACH_S + APPROACH_LAGS * response.lag_s
         self._pushing_gain = np.maximum(response.lag_s / SLOW_SHAFT_S - 1, 0.0)

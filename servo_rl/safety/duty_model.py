@@ -26,7 +26,8 @@ CREEP_RAD_S = 0.15  # below this speed friction is overcome only in part, so tha
 class DutyModel:
     """A Kalman filter on duty = terms · (speed / free speed, load shape, direction of motion)."""
 
-    def __init__(self, response: Response, period_s: float, rigs: int) -> None:
+    def __init__(self, response: Response, period_s: float, top_speed_rad_s: float, rigs: int) -> None:
+        self._creep_rad_s = min(CREEP_RAD_S, top_speed_rad_s / 2)
         self._response, self._period_s = response, period_s
         self._follow = -np.expm1(-period_s / (response.lag_s + TYPICAL_DELAY_S + period_s / 2))
         ones, friction = np.ones_like(response.lag_s), response.friction_duty
@@ -58,7 +59,7 @@ class DutyModel:
 
         # Doubt could forbid every duty that would move the shaft, and then nothing would ever lessen it.
         standing = (speed_rad_s == 0) / STANDING_S
-        moving = (np.abs(speed_rad_s) > CREEP_RAD_S) / MOVING_S
+        moving = (np.abs(speed_rad_s) > self._creep_rad_s) / MOVING_S
         self._caution += (moving * (1 - self._caution) - standing * self._caution) * self._period_s
 
         # A still shaft teaches nothing, unless it has been pushed harder than friction should bear.
@@ -79,7 +80,7 @@ class DutyModel:
     def duty_for(self, speed_rad_s: Array) -> tuple[Array, Array]:
         """The duty that holds this speed in the present pose, and its standard deviation."""
         terms, covariance, shape = self._terms, self._covariance, self._shape
-        speed, direction = speed_rad_s / self._response.free_speed_rad_s, (speed_rad_s / CREEP_RAD_S).clip(-1, 1)
+        speed, direction = speed_rad_s / self._response.free_speed_rad_s, (speed_rad_s / self._creep_rad_s).clip(-1, 1)
         variance = (
             speed * (covariance[SPEED, SPEED] * speed + 2 * covariance[SPEED, LOAD] * shape)
             + shape * (covariance[LOAD, LOAD] * shape + 2 * covariance[LOAD, FRICTION] * direction)

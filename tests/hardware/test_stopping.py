@@ -41,7 +41,7 @@ def test_a_normal_end_lowers_the_load_within_the_speed_limit(model, control):
 @every_family_and_mode
 def test_a_load_is_lowered_all_the_way_under_a_slow_speed_limit(model, control):
     backend = armed(lever(model, limits={"max_speed_deg_s": 10}), control)
-    drive(backend, constant(1), 6)
+    drive(backend, constant(1), 10)
     assert degrees(backend.bus) > 15
     backend.close()
     assert abs(degrees(backend.bus)) < 6
