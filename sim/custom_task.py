@@ -14,6 +14,7 @@ GENTLE_RAD_S = np.radians(60)
 class Glide(Settle):
     """Carry a full cup: get to the goal, but no faster than 60°/s."""
 
+    controls = ("pwm", "current")  # in position control, an action only shifts the goal by up to 25°
     episode_s = 4.0
 
     def reward(self):

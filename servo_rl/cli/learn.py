@@ -12,7 +12,6 @@ from servo_rl.errors import SetupError
 
 SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 ENDINGS = {
-    "solved": "there was no more to do",
     "converged": "it had stopped improving",
     "steps": "the cap on steps ran out",
     "time": "the time ran out",
@@ -129,10 +128,10 @@ def _say_trained(outcome: dict[str, Any]) -> None:
 
     if evaluation := outcome.get("evaluation"):
         say(comparison_table("The best policy", {outcome["backend"]: evaluation}), verdict(evaluation))
-    ending = ENDINGS.get(outcome["stopped"], outcome["stopped"])
+    why = "" if outcome["stopped"] == "solved" else f": {ENDINGS.get(outcome['stopped'], outcome['stopped'])}"
     say(
         f"{'Solved' if outcome['solved'] else 'Not solved'}. "
-        f"Stopped after {outcome['steps']:,} steps and {outcome['seconds']:.1f} s: {ending}.",
+        f"Stopped after {outcome['steps']:,} steps and {outcome['seconds']:.1f} s{why}.",
     )
     if "servo_seconds" in outcome:
         say(f"Torque was on for {outcome['servo_seconds']:.0f} s.")

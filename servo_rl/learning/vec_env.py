@@ -9,8 +9,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from servo_rl.backend import Array, Mask
 from servo_rl.env.episodes import Episodes
 from servo_rl.env.gym import spaces_of
-from servo_rl.errors import SetupError
 from servo_rl.policy import Floats
+from servo_rl.tasks.rehearsal import checked_reward
 
 COHORTS = 5
 
@@ -50,11 +50,7 @@ class RigVecEnv(VecEnv):
     def advance(self, actions: Floats) -> Outcome:
         task = self.episodes.task
         reached, reward, terminated, _ = self.episodes.step(actions)
-        if np.shape(reward) != (task.rigs,) or not np.isfinite(reward).all():
-            raise SetupError(
-                f"{type(task).__name__}.reward must give one finite number for each rig, an array of shape "
-                f"({task.rigs},). It gave shape {np.shape(reward)}, with values such as {np.max(reward)}."
-            )
+        reward = checked_reward(task, reward)
         truncated = (task.steps >= self._lengths) & ~terminated
         observation, done = reached, terminated | truncated
         if done.any():

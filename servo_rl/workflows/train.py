@@ -20,6 +20,7 @@ from servo_rl.monitor import Monitor
 from servo_rl.policy import Policy
 from servo_rl.policy.file import load_policy
 from servo_rl.tasks import TASKS, find_task
+from servo_rl.tasks.rehearsal import rehearse
 from servo_rl.workflows.keeper import PolicyKeeper
 from servo_rl.workflows.run_folder import RunFolder
 from servo_rl.workflows.train_request import Plan, TrainRequest
@@ -59,6 +60,7 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> Plan:
     bench = choose_bench(request.bench, task_class.builtin_bench, backend, request.port)
     start = load_policy(request.start) if request.start else None
     task = start.task_for(bench, task_class, request.control) if start else task_class(bench, request.control)
+    rehearse(task)
     goal_rad = None if request.goal_deg is None else task.goal_from_degrees(request.goal_deg)
     algo = request.algo or (None if request.settings else _algo_of(start))
     if backend in DRIVER_BACKENDS:

@@ -30,6 +30,7 @@ from servo_rl.learning.storage import file_url, open_study, reason_of
 from servo_rl.monitor import Monitor, Quit
 from servo_rl.servos.models import Control
 from servo_rl.tasks import find_task
+from servo_rl.tasks.rehearsal import rehearse
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 RANDOM_TRIALS = 8  # before the sampler starts to follow the scores
@@ -81,6 +82,7 @@ def tune(request: TuneRequest, workers: int, monitor: Monitor) -> None:
 def _search(request: TuneRequest) -> Search:
     task_class = find_task(request.task)
     task = task_class(choose_bench(request.bench, task_class.builtin_bench, "fast"), request.control)
+    rehearse(task)
     fixed = parse_assignments(request.assignments)
     settings = changed(recipe(task, request.algo), fixed)
     return Search(task, settings, frozenset(fixed), request.objective, request.seeds)

@@ -106,6 +106,22 @@ def test_a_mistake_gets_one_message_and_no_folder(arguments, message):
     assert not Path("runs").exists()
 
 
+@pytest.mark.parametrize("backend", ["fast", "mock"])
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("def reward(self): return -self.eror_rad", "failed at line 3: AttributeError"),
+        ("def reward(self): return -self.error_rad", "one finite number for each rig"),
+        ("def features(self): return {'x': self.error_rad * float('nan')}", "features gave NaN"),
+        ("def terminated(self): return False", "one flag for each rig"),
+    ],
+)
+def test_a_mistake_in_a_users_task_is_found_before_anything_starts(method, message, backend):
+    Path("mine.py").write_text(f"from servo_rl.tasks import Settle\nclass Mine(Settle):\n    {method}\n")
+    assert message in train("mine.py:Mine", "--backend", backend, exit_code=2)["message"]
+    assert not Path("runs").exists()
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_leaves_the_best_policy_so_far():
     command = [*SERVO_RL, "train", "settle", "--set", "patience=999", "--out", "run", "--json"]
