@@ -73,7 +73,7 @@ class PPO(stable_baselines3.PPO):
             self.num_timesteps += env.num_envs
             if not callback.on_step():
                 return False
-        buffer.values.flat = self.values(buffer.observations.reshape(buffer.values.size, -1))
+        buffer.values.flat[:] = self.values(buffer.observations.reshape(buffer.values.size, -1))
         buffer.pos, buffer.full = n_rollout_steps, True
         last_values = torch.from_numpy(self.values(outcome.observation))
         buffer.compute_returns_and_advantage(last_values, outcome.terminated | outcome.truncated)
