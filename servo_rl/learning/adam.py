@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
@@ -61,17 +60,6 @@ class FlatAdam(FlatWeights):
         unbias = math.sqrt(1 - BETAS[1] ** self._steps)
         rate = self.param_groups[0]["lr"] * unbias / (1 - BETAS[0] ** self._steps)
         self.values -= rate * self._mean / (np.sqrt(self._square) + self._eps * unbias)
-
-    def state_dict(self) -> dict[str, torch.Tensor]:
-        moments = {"mean": torch.tensor(self._mean), "square": torch.tensor(self._square)}
-        return moments | {"steps": torch.tensor(self._steps)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._mean[:], self._square[:], self._steps = (
-            state["mean"].numpy(),
-            state["square"].numpy(),
-            int(state["steps"]),
-        )
 
 
 def _move(parameter: torch.Tensor, values: Floats, gradient: Floats) -> None:

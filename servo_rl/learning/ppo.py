@@ -18,7 +18,10 @@ HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 class PPO(stable_baselines3.PPO):
-    """Made by `learners.make_learner`. `train` learns from `rollout_buffer`, whoever has filled it."""
+    """Made by `learners.make_learner`. `train` learns from `rollout_buffer`, whoever has filled it.
+
+    Keep a policy with `network` and `policy.file.save_policy`. SB3's `save`, which pickles, is not supported.
+    """
 
     actor_frozen = False  # while a new critic catches up with an adopted actor
 
@@ -121,6 +124,3 @@ class PPO(stable_baselines3.PPO):
 
     def _log_probability(self, noise: Floats) -> Floats:
         return -0.5 * (noise * noise).sum(axis=0) - (self._log_std + HALF_LOG_TAU).sum()  # type: ignore[no-any-return]
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_adam", "_actor", "_critic", "_log_std", "_log_std_gradient"]

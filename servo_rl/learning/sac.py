@@ -158,7 +158,3 @@ class SAC(stable_baselines3.SAC):
         actions = np.tanh(mean + offset)
         surprise = 0.5 * noise * noise + log_std + HALF_LOG_TAU + np.log(1 - actions * actions + SQUASH_EPSILON)
         return Draw(actions, -surprise.sum(axis=0), offset, log_std)
-
-    def _excluded_save_params(self) -> list[str]:
-        views = ["_actor", "_critics", "_targets", "_target_weights", "_log_std_head", "_log_std_gradient"]
-        return [*super()._excluded_save_params(), *views, "_actor_adam", "_critic_adam", "_entropy_adam"]

@@ -68,12 +68,13 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> Plan:
 
         settings = servo_settings(task, algo, request.settings, earlier_settings)
     else:
-        Connector(backend)(bench, task.control).close()  # a missing PyBullet or a bad URDF must not cost a folder
         if request.settings:
             settings = load_settings(request.settings, task, algo)
         else:
             settings = changed(recipe(task, algo), earlier_settings, "run.json")
     settings = changed(settings, parse_assignments(request.assignments))
+    if backend == "bullet":
+        Connector(backend)(bench, task.control).close()  # a missing PyBullet or a bad URDF must not cost a folder
     own_task = None if task_class in TASKS.values() else request.task
     return Plan(task, own_task, bench, backend, settings, request.seed or 0, goal_rad, start)
 

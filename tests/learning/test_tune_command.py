@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from servo_rl.learning.storage import open_study
 from servo_rl.tasks import TASKS, Settle
 from tests.commands import SERVO_RL, outcome_of
 
+FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 QUICK = ["tune", "settle", "--set", "max_steps=3000", "--set", "n_envs=50", "--seeds", "2"]
 
 
@@ -30,12 +32,25 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 tune = partial(outcome_of, *QUICK)
 
 
-def start(*arguments):
-    return subprocess.Popen([*SERVO_RL, *QUICK, "--json", *arguments], stdout=subprocess.PIPE)
+@contextmanager
+def started(*arguments):
+    """Killed at the end of the block."""
+    with subprocess.Popen([*SERVO_RL, *QUICK, "--json", *arguments], stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition):
+    deadline_s = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.1)
 
 
 def finished(url, study):
-    return open_study(url, study).get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
+    return open_study(url, study).get_trials(states=FINISHED)
 
 
 def test_it_writes_the_best_settings_and_prunes_poor_ones():
@@ -53,12 +68,10 @@ def test_it_writes_the_best_settings_and_prunes_poor_ones():
 
 def test_it_resumes_after_a_kill_and_its_workers_end_too():
     study, url = tune("--trials", "1", "--out", "best.toml")["study"], "sqlite:///best.toml.study.db"
-    with start("--trials", "9999", "--workers", "2", "--out", "best.toml") as process:
-        while process.poll() is None and len(open_study(url, study).get_trials(states=[TrialState.RUNNING])) < 2:
-            time.sleep(0.1)
-        process.kill()
-    while len(open_study(url, study).get_trials(states=[TrialState.RUNNING])) > 1:  # the killed one's stays
-        time.sleep(0.1)
+    running = partial(open_study(url, study).get_trials, states=[TrialState.RUNNING])
+    with started("--trials", "9999", "--workers", "2", "--out", "best.toml"):
+        wait_until(lambda: len(running()) == 2)
+    wait_until(lambda: len(running()) <= 1)  # the killed one's trial stays
     before = finished(url, study)
     assert tune("--trials", str(len(before) + 3), "--out", "best.toml")["trials"] == len(before) + 3
     after = finished(url, study)
@@ -70,13 +83,11 @@ def test_it_resumes_after_a_kill_and_its_workers_end_too():
 def test_two_machines_share_a_study_in_postgresql():
     url = os.environ["SERVO_RL_TEST_POSTGRES"]
     shared = ["--storage", url, "--set", f"patience={int(time.time())}"]  # a study that no earlier test run has made
-    with start(*shared, "--trials", "9999", "--out", "there.toml") as there:
-        while there.poll() is None and not Path("there.toml").exists():
-            time.sleep(0.05)
+    with started(*shared, "--trials", "9999", "--out", "there.toml") as there:
+        wait_until(Path("there.toml").exists)
         here = tune(*shared, "--trials", "1", "--out", "here.toml")
         study = open_study(url, here["study"])
-        while there.poll() is None and len(finished(url, here["study"])) < here["trials"] + 2:
-            time.sleep(0.1)
+        wait_until(lambda: len(study.get_trials(states=FINISHED)) >= here["trials"] + 2)
         there.terminate()
         outcome = json.loads(there.communicate()[0])
     assert outcome["study"] == here["study"]
