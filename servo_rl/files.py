@@ -2,6 +2,7 @@
 
 import json
 import os
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,19 @@ def read_json(path: Path, what: str, newest_version: int, limit_mb: int = 10) ->
         raise SetupError(f"{path} is not a {what}, or is damaged: {error}.") from None
     check_version(document.get("format_version") if isinstance(document, dict) else None, newest_version, path, what)
     return dict(document)
+
+
+def read_toml(path: Path, what: str, newest_version: int) -> dict[str, Any]:
+    """The keys of a file that people write, apart from its format version, which they may leave out."""
+    try:
+        document = tomllib.loads(read_text(path, what))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SetupError(
+            f"{path} is not valid TOML: {error}. Write one key = value a line. Text needs straight quotes, decimals a "
+            "point, and true and false lower case."
+        ) from None
+    check_version(document.pop("format_version", newest_version), newest_version, path, what)
+    return document
 
 
 def check_version(found: object, newest_version: int, path: Path, what: str) -> None:

@@ -34,6 +34,11 @@ def ending_of(error: BaseException) -> tuple[str, Ended]:
     return "error", Ended(f"{type(error).__name__}: {error}", SafetyStop.exit_code)
 
 
+def drain(queue: deque[Event]) -> list[Event]:
+    """Take what is in a subscriber's queue now, while other threads may add to it."""
+    return [queue.popleft() for _ in range(len(queue))]
+
+
 class Monitor:
     """Safe to use from any thread. With no subscriber and no operator it does nothing."""
 
@@ -52,7 +57,7 @@ class Monitor:
         return bool(self._queues)
 
     def subscribe(self) -> deque[Event]:
-        """A queue to `popleft` from. A reader that falls behind loses its oldest events and delays nobody."""
+        """A queue to `drain`. A reader that falls behind loses its oldest events and delays nobody."""
         queue: deque[Event] = deque(maxlen=QUEUE_LENGTH)
         self._queues.append(queue)
         return queue

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from servo_rl.bench.twin import Twin
 from servo_rl.errors import SetupError
 from servo_rl.servos.models import Control, Gains, ServoModel
@@ -29,6 +32,16 @@ class Joint:
     @property
     def continuous(self) -> bool:
         return math.isinf(self.high_rad)
+
+    @property
+    def middle_rad(self) -> float:
+        return 0.0 if self.continuous else (self.low_rad + self.high_rad) / 2
+
+    @property
+    def range_text(self) -> str:
+        if self.continuous:
+            return "continuous"
+        return f"{math.degrees(self.low_rad):g}° to {math.degrees(self.high_rad):g}°"
 
     @property
     def resting_rad(self) -> float:
@@ -88,6 +101,11 @@ class Bench:
     @property
     def period_s(self) -> float:
         return 1 / self.rate_hz
+
+    @property
+    def rad_per_count(self) -> NDArray[np.float64]:
+        """Per joint: one step of its encoder."""
+        return np.array([joint.model.rad_per_count for joint in self.joints])
 
     @property
     def max_current_a(self) -> list[float]:

@@ -1,7 +1,6 @@
 """From a bench file to a checked `Bench`."""
 
 import math
-import tomllib
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,25 +11,17 @@ from servo_rl.bench import Bench, Budget, Joint, Limits
 from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, ServoTable, Table
 from servo_rl.bench.twin import Twin, load_twin
 from servo_rl.errors import SetupError, suggest
-from servo_rl.files import check_version, read_text
+from servo_rl.files import read_toml
 from servo_rl.servos.models import GAIN_REGISTERS, Gains, ServoModel, find_model
 from servo_rl.servos.parameters import GRAVITY_M_S2, Load
 
 MIN_SPAN_DEG = 10.0
 
 
-def load_bench(path: Path | str, port: str | None = None, *, twins: bool = True) -> Bench:
-    """`port` overrides the file's. `twins=False` leaves its twins unread, for a caller about to replace them."""
+def load_bench(path: Path | str, *, twins: bool = True) -> Bench:
+    """`twins=False` leaves its twins unread, for a caller about to replace them."""
     path = Path(path)
-    try:
-        document = tomllib.loads(read_text(path, "bench file"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SetupError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, decimals a point, and true and false "
-            "lower case."
-        ) from None
-    check_version(document.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path, "bench file")
-    return parse_bench(document | ({"port": port} if port else {}), path, twins=twins)
+    return parse_bench(read_toml(path, "bench file", FORMAT_VERSION), path, twins=twins)
 
 
 def parse_bench(document: dict[str, Any], path: Path | None = None, *, twins: bool = True) -> Bench:

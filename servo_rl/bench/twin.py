@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from servo_rl.errors import SetupError
 from servo_rl.files import read_json, write_json
-from servo_rl.servos.parameters import MAX_DELAY_S, Actuator, Load
+from servo_rl.servos.parameters import MAX_DELAY_S, NO_LOAD, Actuator, Load
 
 FORMAT_VERSION = 1
-NO_LOAD = Load()
 
 _LARGEST = 1e6
 _DIVISORS = ("kt_nm_a", "resistance_ohm", "armature_kg_m2", "stribeck_speed_rad_s", "gain_ratio", "cooling_s")

@@ -70,8 +70,7 @@ def following(joint: Joint, goal_rad: Callable[[float], float]) -> Move:
 
 def holding(joint: Joint, goal_rad: float) -> Move:
     """PWM or current control: a spring that is soft enough for any delay, helped by what is known of the load."""
-    servo, load = joint.actuator, joint.load
-    stall_nm = servo.kt_nm_a * joint.supply_v / servo.resistance_ohm
+    load, stall_nm = joint.load, joint.actuator.stall_nm(joint.supply_v)
     gravity = load.gravity_nm * math.sin(goal_rad + load.offset_rad) / stall_nm
 
     def move(_time_s: float, angle_rad: float, speed_rad_s: float, effort: float) -> float:

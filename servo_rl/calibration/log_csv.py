@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
@@ -129,7 +130,7 @@ def _title_facts(lines: list[str], delimiter: str) -> Iterator[tuple[str, str]]:
 
 
 def _facts(pairs: list[tuple[str, str]]) -> Facts:
-    found: dict[str, str | float] = {}
+    found: dict[str, Any] = {}
     for name, value in pairs:
         if not (known := meaning(name, FACTS)):
             continue
@@ -146,4 +147,4 @@ def _facts(pairs: list[tuple[str, str]]) -> Facts:
             units = " or ".join(filter(None, FACTS[key].units)) or "no unit"
             raise SetupError(f"the unit of {name} = {value!r} is unclear. Write it with {units}.")
         found[key] = number * FACTS[key].units[unit]
-    return Facts(**found)  # type: ignore[arg-type]
+    return Facts(**found)

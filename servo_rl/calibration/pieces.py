@@ -5,6 +5,7 @@ Nothing pulls such a rollout back to the truth, so after one lost command or rou
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +37,10 @@ def _cuts(log: Log) -> list[int]:
 
 
 def _rows(log: Log, first: int, last: int) -> Log:
-    columns = {name: value[first : last + 1] for name, value in vars(log).items() if isinstance(value, np.ndarray)}
-    return replace(log, **columns)  # type: ignore[arg-type]
+    columns: dict[str, Any] = {
+        name: value[first : last + 1] for name, value in vars(log).items() if isinstance(value, np.ndarray)
+    }
+    return replace(log, **columns)
 
 
 def _fitted_start(piece: Log) -> Start:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from dynamixel_sdk import INST_PING, INST_READ, PacketHandler
 
-from servo_rl.hardware.bus import BITS_PER_BYTE, PortLost
+from servo_rl.hardware.bus import PortLost
 from servo_rl.hardware.port import MOST_BYTES_PER_REQUEST, SdkPort, Serial
 from servo_rl.hardware.system import PORT_ERRORS, Clock
+from servo_rl.servos.tables import BITS_PER_BYTE
 
 TURNAROUND_S = 0.0015  # the longest return delay, and a USB frame
 LAST_REPLY_S = 0.08

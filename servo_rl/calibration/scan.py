@@ -13,7 +13,7 @@ from servo_rl.hardware.bus import Bus, BusError, PortLost, Span
 from servo_rl.hardware.device import Device
 from servo_rl.hardware.joint_servo import JointServo
 from servo_rl.hardware.port import Serial, open_serial
-from servo_rl.hardware.sensing import TIMED_READS, USABLE_SHARE, WRITE_BYTES, WRITE_BYTES_PER_SERVO
+from servo_rl.hardware.sensing import TIMED_READS, highest_rate_hz, write_time_s
 from servo_rl.hardware.system import Clock, RealClock
 from servo_rl.servos.models import MODELS, ServoModel
 from servo_rl.servos.registers import Reg
@@ -205,5 +205,5 @@ def _describe(port: str, device: Device) -> Found:
         firmware=device.read(Reg.FIRMWARE_VERSION),
         supply_v=round(device.read(Reg.PRESENT_INPUT_VOLTAGE) * table[Reg.PRESENT_INPUT_VOLTAGE].unit, 1),
         round_trip_s=round_trip_s,
-        max_rate_hz=int(USABLE_SHARE / (round_trip_s + bus.wire_s(WRITE_BYTES + WRITE_BYTES_PER_SERVO))),
+        max_rate_hz=highest_rate_hz(round_trip_s + write_time_s(bus, servo_count=1)),
     )

@@ -32,7 +32,7 @@ class Space:
     def __init__(self, servo: Actuator, supply_v: float, doubt: float, load: Load | None, rig: Load | None) -> None:
         """`doubt` widens the prior on the motor. `load` and `rig` are centres, or None where no log needs them."""
         self._servo = servo
-        stall_nm = servo.kt_nm_a * supply_v / servo.resistance_ohm
+        stall_nm = servo.stall_nm(supply_v)
         self.terms = _servo_terms(servo, stall_nm, doubt)
         self.terms += _load_terms(load, servo, stall_nm) if load else []
         self.terms += _rig_terms(rig, stall_nm) if rig else []

@@ -11,7 +11,9 @@ from typing import Any
 import typer
 
 from servo_rl.errors import Interrupted, ServoRLError, SetupError
+from servo_rl.hardware.system import ENDING_SIGNALS
 from servo_rl.monitor import Monitor, Quit, ending_of
+from servo_rl.ui.words import printable
 
 
 @contextmanager
@@ -47,10 +49,10 @@ def _report_failure(error: BaseException, outcome: dict[str, Any], as_json: bool
     with suppress(OSError):  # after a hang-up there is no terminal to tell
         if not isinstance(error, ServoRLError | Quit | KeyboardInterrupt):
             traceback.print_exception(error)
-        printable = "".join(each if each.isprintable() or each == "\n" else "?" for each in ended.reason)
-        print(f"Error: {printable}" if isinstance(error, SetupError) else printable, file=sys.stderr)
+        reason = "\n".join(map(printable, ended.reason.split("\n")))
+        print(f"Error: {reason}" if isinstance(error, SetupError) else reason, file=sys.stderr)
         if "run" in outcome:
-            print(f"The run so far is in {outcome['run']}.", file=sys.stderr)
+            print(f"The run so far is in {printable(outcome['run'])}.", file=sys.stderr)
         if as_json:
             print(json.dumps(outcome | {"stopped": cause, "message": ended.reason}), flush=True)
     return ended.exit_code
@@ -59,9 +61,8 @@ def _report_failure(error: BaseException, outcome: dict[str, Any], as_json: bool
 @contextmanager
 def _signals_as_exceptions() -> Iterator[None]:
     """The first signal unwinds the command. Later ones are ignored, so that nothing cuts the clean-up short."""
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # `nohup` asks for SIGHUP to be ignored.
-    wanted = [number for number in numbers if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    wanted = [each for each in ENDING_SIGNALS if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
     received = []
 
     def interrupt(number: int, _frame: object) -> None:

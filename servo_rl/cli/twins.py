@@ -11,6 +11,7 @@ from servo_rl.cli.options import BenchFile, DriverBackend, Json, Port, Seed
 from servo_rl.cli.session import session
 from servo_rl.errors import SetupError
 from servo_rl.files import write_atomically
+from servo_rl.servos.registers import Control
 
 if TYPE_CHECKING:
     from servo_rl.calibration.replay import Replay
@@ -34,9 +35,7 @@ Plot = Annotated[Path | None, Option(metavar="FILE.png", help="Also draw measure
 def identify(
     bench: BenchFile = None,
     backend: DriverBackend = "servo",
-    control: Annotated[
-        Literal["position", "pwm", "current"], Option(help="The mode to test the twin in.")
-    ] = "position",
+    control: Annotated[Control, Option(help="The mode to test the twin in.")] = "position",
     port: Port = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -110,7 +109,7 @@ def replay(
     angle_unit: AngleUnit = None,
     time_unit: TimeUnit = None,
     plot: Plot = None,
-    seed: Annotated[int, Option(hidden=True)] = 0,  # every command takes it; a replay draws nothing at random
+    seed: Annotated[int, Option(hidden=True)] = 0,  # so that `fit`'s flags work here; nothing is random
     as_json: Json = False,
 ) -> None:
     """Score a twin on logs, each rolled out whole from its first sample and its commands."""

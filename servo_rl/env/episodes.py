@@ -82,7 +82,7 @@ class Episodes:
 
     def _wait_until_still(self, request: Array, still_for_s: float, longest_s: float) -> None:
         bench = self.task.bench
-        tolerance_rad = STILL_COUNTS * np.array([joint.model.rad_per_count for joint in bench.joints])
+        tolerance_rad = STILL_COUNTS * bench.rad_per_count
         anchor_rad, goal_anchor = self.reading.angle_rad, np.full_like(request, np.inf)
         still_s = np.zeros(len(request))
         for _ in range(math.ceil(longest_s * bench.rate_hz)):

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.env.episodes import Episodes
 from servo_rl.events import Progress
+from servo_rl.safety.wear import REVERSAL_RAD
 from servo_rl.tasks import Task
 from servo_rl.tasks.base import Observation
 
 Actor = Callable[[Observation], ArrayLike]  # [rigs, observation] to [rigs, joints]
 
 SOLVED_SUCCESS_RATE = 0.95
-REVERSAL_RAD = math.radians(0.5)  # a smaller turn back is encoder noise
 Z_95 = 1.96
 
 
@@ -118,8 +118,8 @@ def control_step(episodes: Episodes, actor: Actor | None) -> Array:
 
 def stock_task(task: Task) -> Task:
     """The same task and goals under the servo's own position loop."""
-    position_task = type(type(task).__name__, (type(task),), {"controls": ("position",)})
-    return position_task(task.bench, "position", task.rigs)  # type: ignore[no-any-return]
+    position_task: type[Task] = type(type(task).__name__, (type(task),), {"controls": ("position",)})
+    return position_task(task.bench, "position", task.rigs)
 
 
 def _one_round(

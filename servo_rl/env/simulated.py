@@ -28,7 +28,7 @@ class SimulatedBackend:
         self.simulator = make_simulator(make_servos(firmware, rigs, bench.rate_hz))
         self._draw_parameters = draw_parameters
         self._period_s = bench.period_s
-        self._rad_per_count = np.array([joint.model.rad_per_count for joint in bench.joints])
+        self._rad_per_count = bench.rad_per_count
         resting_rad = np.tile([joint.resting_rad for joint in bench.joints], (rigs, 1))
         self._reading = Reading(0.0, resting_rad, np.zeros_like(resting_rad))
         self.reset(resting_rad)

@@ -132,13 +132,11 @@ def clear_inherited(servo: JointServo) -> list[str]:
 
 def angle_within_range(servo: JointServo) -> float:
     joint = servo.joint
-    middle_rad = 0.0 if joint.continuous else (joint.low_rad + joint.high_rad) / 2
-    angle_rad = servo.angle_near(servo.read(Reg.PRESENT_POSITION), middle_rad)
+    angle_rad = servo.angle_near(servo.read(Reg.PRESENT_POSITION), joint.middle_rad)
     if not joint.low_rad - RANGE_TOLERANCE_RAD <= angle_rad <= joint.high_rad + RANGE_TOLERANCE_RAD:
         raise SetupError(
-            f"{joint.name!r} is at {math.degrees(angle_rad):.1f}°, outside its range of "
-            f"{math.degrees(joint.low_rad):g}° to {math.degrees(joint.high_rad):g}°. Its torque is off: move it into "
-            "the range by hand. If it is already there, run `servo-rl calibrate`."
+            f"{joint.name!r} is at {math.degrees(angle_rad):.1f}°, outside its range of {joint.range_text}. "
+            "Its torque is off: move it into the range by hand. If it is already there, run `servo-rl calibrate`."
         )
     return angle_rad
 

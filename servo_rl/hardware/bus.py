@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 from dynamixel_sdk import (
     BROADCAST_ID,
     COMM_SUCCESS,
-    INST_PING,
     INST_READ,
     INST_SYNC_READ,
     INST_SYNC_WRITE,
@@ -23,9 +22,8 @@ from servo_rl.errors import ServoRLError
 from servo_rl.hardware.port import SdkPort, Serial, open_serial
 from servo_rl.hardware.system import PORT_ERRORS, Clock, RealClock
 from servo_rl.servos.registers import Register
-from servo_rl.servos.tables import ALERT_BIT
+from servo_rl.servos.tables import ALERT_BIT, BITS_PER_BYTE
 
-BITS_PER_BYTE = 10
 OVERDUE_S = 0.4  # a reply that has not come by then is taken to be lost
 UNMEASURED_WAIT_S = 0.04  # covers an adapter's 16 ms latency timer twice
 PATIENT_WAIT_S = 0.3  # covers the longest that a latency timer can be set to
@@ -118,11 +116,6 @@ class Bus:
 
     def wire_s(self, byte_count: int) -> float:
         return byte_count * BITS_PER_BYTE / self.baud
-
-    def ping(self, protocol: int, servo_id: int) -> bool:
-        """Whether something with this id answers, at one try."""
-        self._send(protocol, servo_id, INST_PING, b"")
-        return any(sender == servo_id for sender, _, _ in self._replies(protocol, 14, self.wait_s))
 
     def write(self, protocol: int, address: int, data_by_id: Mapping[int, bytes]) -> None:
         """One Sync Write, which no servo acknowledges."""

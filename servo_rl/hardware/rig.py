@@ -173,7 +173,7 @@ class Rig:
         return np.where(too_heavy & [joint.continuous for joint in self._bench.joints], hangs_rad, angle_rad)
 
     def _until_still(self, tick: Callable[[], None], still_s: Callable[[], float], longest_s: float) -> None:
-        still_rad = NOISE_COUNTS * np.array([joint.model.rad_per_count for joint in self._bench.joints])
+        still_rad = NOISE_COUNTS * self._bench.rad_per_count
         since = start = self.ticker.reading
         while True:
             tick()

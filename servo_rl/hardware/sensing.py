@@ -25,6 +25,14 @@ POLL_S = 0.08  # between reads of the other registers, if they fit into a tick's
 OVERDUE_POLL_S = 0.5  # and if they make the next tick late
 
 
+def write_time_s(bus: Bus, servo_count: int) -> float:
+    return bus.wire_s(WRITE_BYTES + WRITE_BYTES_PER_SERVO * servo_count)
+
+
+def highest_rate_hz(tick_needs_s: float) -> int:
+    return int(USABLE_SHARE / tick_needs_s)
+
+
 @dataclass
 class _Read:
     """One request, to servos that share a table."""
@@ -60,7 +68,7 @@ class Sensing:
                     self._motion.append(_Read(span._replace(needed=position), group))
                 else:
                     self._others.append(_Read(span, group))
-        self.write_s = bus.wire_s(WRITE_BYTES + WRITE_BYTES_PER_SERVO * len(servos))
+        self.write_s = write_time_s(bus, len(servos))
         self._quick = False
         # Our next goal would hide a restart by switching torque on again.
         self._always_wary = any(servo.model.family.goal_enables_torque for servo in servos)
@@ -85,7 +93,7 @@ class Sensing:
         if needed_s > USABLE_SHARE * self._period_s:
             raise SetupError(
                 f"The link needs {1000 * needed_s:.1f} ms for each control step, so it can hold "
-                f"{int(USABLE_SHARE / needed_s)} Hz and not rate_hz = {1 / self._period_s:g}. Set the USB adapter's "
+                f"{highest_rate_hz(needed_s)} Hz and not rate_hz = {1 / self._period_s:g}. Set the USB adapter's "
                 f"latency timer to 1 ms ({latency_timer_advice(port)}), raise the baud rate from {self._bus.baud}, "
                 "or lower rate_hz."
             )

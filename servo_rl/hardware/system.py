@@ -19,7 +19,7 @@ else:
     PORT_ERRORS = (OSError, termios.error)  # pyserial lets the second through when an adapter is pulled
     OWN_PROCESS_GROUP = {"start_new_session": True}
 
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Clock(Protocol):
@@ -45,7 +45,7 @@ class RealClock:
 
 def on_ending_signal(act: Callable[[str], None]) -> None:
     """Call `act` with the name of any signal that asks this process to end, unless `nohup` has it ignored."""
-    for number in _ENDING_SIGNALS:
+    for number in ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda received, _: act(signal.Signals(received).name))
 

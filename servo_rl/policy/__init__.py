@@ -1,13 +1,12 @@
 """A trained policy: a small network in NumPy, and the bench that it was trained for."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from servo_rl.bench import Bench, Joint
+from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
 from servo_rl.policy.controller import Controller
 from servo_rl.servos.models import Control
@@ -87,13 +86,7 @@ class Policy:
                 and trained.high_rad <= joint.high_rad + RANGE_SLACK_RAD
             )
             if not within or trained.continuous != joint.continuous:
-                return f"its range is {_range_text(trained)}, and that of {joint.name!r} is {_range_text(joint)}"
+                return f"its range is {trained.range_text}, and that of {joint.name!r} is {joint.range_text}"
             if self.control == "position" and trained.model.name == joint.model.name and trained.gains != joint.gains:
                 return f"it learned with {trained.gains}, and {joint.name!r} has {joint.gains}"
         return None
-
-
-def _range_text(joint: Joint) -> str:
-    return (
-        "continuous" if joint.continuous else f"{math.degrees(joint.low_rad):g}° to {math.degrees(joint.high_rad):g}°"
-    )

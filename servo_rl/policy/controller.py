@@ -40,7 +40,7 @@ class Controller:
         if self._calls == 0:
             self._shield.reset(reading.angle_rad)
         # A move is chosen once for each goal, and waited out.
-        if self._calls == 0 or (task.waits_for_moves and not np.array_equal(goal_rad, task.goal_rad)):  # type: ignore[arg-type]
+        if self._calls == 0 or (task.waits_for_moves and np.any(task.goal_rad != goal_rad)):
             task.begin(np.ones(1, bool), reading, np.random.default_rng(0), goal_rad)
             self._decide()
         elif not task.waits_for_moves:

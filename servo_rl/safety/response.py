@@ -36,7 +36,7 @@ def response_of(bench: Bench) -> Response:
 
 def _joint_response(joint: Joint) -> tuple[float, ...]:
     servo, load = joint.actuator, joint.load
-    stall_nm = servo.kt_nm_a * joint.supply_v / servo.resistance_ohm
+    stall_nm = servo.stall_nm(joint.supply_v)
     damping_nm_s = servo.kt_nm_a**2 / servo.resistance_ohm + servo.viscous_nm_s
     return (
         joint.low_rad,

@@ -24,11 +24,11 @@ def hanging_rad(bench: Bench, near_rad: Sequence[float]) -> list[float]:
 
 
 def check_falls(bench: Bench) -> None:
-    middles_rad = [0.0 if joint.continuous else (joint.low_rad + joint.high_rad) / 2 for joint in bench.joints]
+    middles_rad = [joint.middle_rad for joint in bench.joints]
     for joint, hangs_rad in zip(bench.joints, hanging_rad(bench, middles_rad), strict=True):
         if not joint.supported and not joint.low_rad - SLACK_RAD <= hangs_rad <= joint.high_rad + SLACK_RAD:
             raise SetupError(
                 f"With torque off, the load of {joint.name!r} would fall to {math.degrees(hangs_rad):.0f}°, outside "
-                f"its range of {math.degrees(joint.low_rad):g}° to {math.degrees(joint.high_rad):g}°. Widen the range, "
-                "or put a support under the load and set `supported = true` under [servo.load]."
+                f"its range of {joint.range_text}. Widen the range, or put a support under the load and set "
+                "`supported = true` under [servo.load]."
             )

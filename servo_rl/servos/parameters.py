@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 GRAVITY_M_S2 = 9.80665
+ROOM_C = 25.0
 MAX_DELAY_S = 0.12  # the longest delay that is simulated
 
 
@@ -38,6 +39,10 @@ class Actuator(NamedTuple):
     backlash_rad: float = 0.0  # the output's whole play
     goal_s_per_rad: float = 0.0  # the least time in which the firmware moves its inner goal by a radian
 
+    def stall_nm(self, supply_v: float) -> float:
+        """At full duty, before friction and saturation."""
+        return self.kt_nm_a * supply_v / self.resistance_ohm
+
 
 class Load(NamedTuple):
     """All that a joint carries, with any later joint at zero. Gravity's torque is -gravity_nm · sin(angle + offset)."""
@@ -48,6 +53,7 @@ class Load(NamedTuple):
     coupling_kg_m2: float = 0.0  # on the second joint of an arm: first link's length × second link's mass moment
 
 
+NO_LOAD = Load()
 ACTUATOR = np.dtype([(name, np.float64) for name in Actuator._fields])
 LOAD = np.dtype([(name, np.float64) for name in Load._fields])
 

@@ -9,6 +9,7 @@ import math
 from servo_rl.servos.registers import Family, Fault, Reg, Register
 
 RAD_S_PER_RPM = math.tau / 60
+BITS_PER_BYTE = 10  # on the wire, with its start and stop bits
 WATCHDOG_TRIPPED = -1
 MULTI_TURN_PHASE_BIT = 0x10  # of an STS's Phase: its position then counts whole turns
 ALERT_BIT = 0x80  # of a Protocol 2.0 error byte

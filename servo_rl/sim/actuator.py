@@ -47,6 +47,11 @@ STATE = np.dtype(
 )
 
 
+def steps_in(seconds: float) -> int:
+    """The fewest equal steps of at most MAX_STEP_S."""
+    return max(1, math.ceil(seconds / MAX_STEP_S - 1e-6))
+
+
 @inline
 def _follow_profile(servo: Any, firmware: Any, state: Any, step_s: float) -> None:
     remaining_rad = state.setpoint - state.profile_rad

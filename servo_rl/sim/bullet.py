@@ -1,6 +1,5 @@
 """The `bullet` backend's physics: PyBullet moves the mechanism, and our actuator supplies torque and friction."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +8,8 @@ from numpy.typing import NDArray
 from servo_rl.backend import Array, Image, Mask
 from servo_rl.bench import Bench
 from servo_rl.servos.parameters import GRAVITY_M_S2, Load
-from servo_rl.sim.actuator import MAX_STEP_S, drive
+from servo_rl.sim.actuator import drive, steps_in
 from servo_rl.sim.bullet_client import Client
-from servo_rl.sim.bullet_client import bullet_available as bullet_available
 from servo_rl.sim.bullet_view import View
 from servo_rl.sim.jit import kernel
 from servo_rl.sim.link_masses import link_masses, moments_kg_m, solid_arm
@@ -104,7 +102,7 @@ class BulletRigs:
         send(self.servos, setpoint, effort_cap)
 
     def advance(self, seconds: float) -> None:
-        world, steps = self._world, max(1, math.ceil(seconds / MAX_STEP_S - 1e-6))
+        world, steps = self._world, steps_in(seconds)
         if self._step_s != seconds / steps:
             self._step_s = seconds / steps
             world.setTimeStep(self._step_s)

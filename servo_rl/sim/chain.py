@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask
 from servo_rl.servos.parameters import LOAD
-from servo_rl.sim.actuator import MAX_STEP_S, drive
+from servo_rl.sim.actuator import drive, steps_in
 from servo_rl.sim.jit import inline, kernel
 from servo_rl.sim.servos import Servos, deliver, restart, send
 from servo_rl.sim.smooth import clip, cos, sin
@@ -38,7 +38,7 @@ class Chains:
         send(self.servos, setpoint, effort_cap)
 
     def advance(self, seconds: float) -> None:
-        steps = max(1, math.ceil(seconds / MAX_STEP_S - 1e-6))
+        steps = steps_in(seconds)
         self._advance(self.servos, self.loads, self.angle_rad, self.speed_rad_s, self.push_nm, seconds / steps, steps)
         self.servos.ages_s[:] += seconds
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from functools import partial
 from typing import Any, TextIO
 
-from servo_rl.events import Ended, Event
-from servo_rl.monitor import Monitor
+from servo_rl.events import Ended
+from servo_rl.monitor import Monitor, drain
 from servo_rl.ui.keys import has_keyboard, hints, listening, obey
 from servo_rl.ui.plain import torque_line
 from servo_rl.ui.screen import REFRESH_S, Screen
@@ -30,13 +30,13 @@ def display(monitor: Monitor, *, keys: bool = True) -> Iterator[None]:
     def refresh() -> None:
         while not finished.wait(REFRESH_S):
             status.request = _request(monitor)
-            screen.show(_emptying(queue))
+            screen.show(drain(queue))
 
     def finish() -> None:
         finished.set()
         painter.join()
         status.request = ""
-        screen.show(_emptying(queue))
+        screen.show(drain(queue))
         # The command prints why it failed, but not a fault that came as it was putting the servo away.
         unsaid = [status.reason] if status.ended and status.reason not in status.ended.reason else []
         screen.show([Ended("", 0)])
@@ -77,7 +77,3 @@ class _Held:
 def _request(monitor: Monitor) -> str:
     flags = {"stopping": monitor.stopping, "quitting": monitor.quitting, "paused": monitor.paused}
     return next((word for word, flag in flags.items() if flag.is_set()), "")
-
-
-def _emptying(queue: deque[Event]) -> list[Event]:
-    return [queue.popleft() for _ in range(len(queue))]

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from servo_rl.errors import SetupError
 from servo_rl.events import Ended, Event, Heartbeat, LoopHealth, Motion, Notice, Progress, ServoHealth, State
 from servo_rl.files import check_version
-from servo_rl.monitor import Monitor
+from servo_rl.monitor import Monitor, drain
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -82,7 +82,7 @@ def _write(monitor: Monitor, queue: deque[Event], path: Path, finished: threadin
             sieve, last_pass = _Sieve(), False
             while not last_pass:
                 last_pass = finished.wait(FLUSH_EVERY_S)
-                events = [queue.popleft() for _ in range(len(queue))]
+                events = drain(queue)
                 if live.tell() > LIVE_BYTES:
                     live.truncate(live.seek(len(HEADER)))
                 _append(live, [*(event for event in events if isinstance(event, FLEETING)), Heartbeat()])

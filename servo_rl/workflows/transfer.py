@@ -135,7 +135,7 @@ class Transfer:
             self._keep(policy, checks | {"twin": on_twin, self._servo.name: on_servo})
             self._monitor.outcome["solved"] = on_servo.policy.solved
         expected_deg = max(checks["fast"].policy.mean_error_deg, on_twin.policy.mean_error_deg)
-        count_deg = math.degrees(max(joint.model.rad_per_count for joint in self.bench.joints))
+        count_deg = math.degrees(self.bench.rad_per_count.max())
         as_expected = on_servo.policy.mean_error_deg <= TOLERATED_RATIO * expected_deg + TOLERATED_COUNTS * count_deg
         return "solved" if on_servo.policy.solved and as_expected else None
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from servo_rl import SetupError
+from servo_rl.bench.builtin import choose_bench
 from servo_rl.bench.file import load_bench, parse_bench
 from servo_rl.bench.snapshot import from_snapshot, to_snapshot
 from servo_rl.bench.twin import Member, Twin, save_twin
@@ -46,7 +47,7 @@ def test_degrees_become_radians_and_the_load_is_lumped(path):
 
 
 def test_the_port_flag_overrides_the_file(path):
-    assert load_bench(path, port="COM3").port == "COM3"
+    assert choose_bench(path, "lever", "servo", port="COM3").port == "COM3"
 
 
 @pytest.mark.parametrize(("model", "baud"), [("XL330-M288", 57600), ("STS3215", 1_000_000)])

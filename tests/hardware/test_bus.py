@@ -91,7 +91,8 @@ def test_an_error_reply_is_never_read_as_a_value():
 def test_the_bus_finds_a_servo_only_at_its_id_and_baud_rate(model):
     _, device = connect(model)
     bus = device.bus
-    assert bus.ping(device.protocol, 1) and not bus.ping(device.protocol, 2)
+    with pytest.raises(BusError, match="does not answer"):
+        Device(bus, MODELS[model], 2).read(Reg.MODEL_NUMBER)
     assert device.read(Reg.MODEL_NUMBER) == MODELS[model].number
     bus.baud = 57600
     with pytest.raises(BusError, match="does not answer"):

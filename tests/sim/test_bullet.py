@@ -12,7 +12,8 @@ from servo_rl.bench.file import load_bench, parse_bench
 from servo_rl.errors import SetupError
 from servo_rl.servos.parameters import GRAVITY_M_S2, Actuator, Load, as_records
 from servo_rl.sim.actuator import OFF
-from servo_rl.sim.bullet import BulletRigs, bullet_available
+from servo_rl.sim.bullet import BulletRigs
+from servo_rl.sim.bullet_client import bullet_available
 from servo_rl.sim.chain import Chains
 from servo_rl.sim.randomise import nominal, randomised
 from servo_rl.sim.servos import armed_firmware, make_servos

@@ -16,7 +16,7 @@ from servo_rl.hardware.emulator.encoder import Encoder
 from servo_rl.hardware.emulator.faults import parse_faults
 from servo_rl.hardware.emulator.firmware import Firmware
 from servo_rl.hardware.emulator.instructions import Answer, obey
-from servo_rl.hardware.emulator.link import BITS_PER_BYTE, EmulatedSerial, Reply
+from servo_rl.hardware.emulator.link import EmulatedSerial, Reply
 from servo_rl.hardware.emulator.packets import Receiver
 from servo_rl.hardware.emulator.saboteur import Saboteur
 from servo_rl.hardware.emulator.shafts import Mount, Shafts, Stats
@@ -24,14 +24,13 @@ from servo_rl.hardware.emulator.x_series import XSeries
 from servo_rl.servos import tables
 from servo_rl.servos.addressing import baud_code, checked_id
 from servo_rl.servos.models import ServoModel
-from servo_rl.servos.parameters import Actuator, Load
+from servo_rl.servos.parameters import NO_LOAD, Actuator, Load
 from servo_rl.servos.registers import Family, Reg
 from servo_rl.sim.actuator import MAX_STEP_S
 
 LONGEST_STRETCH_S = 0.05  # between two looks of the firmware at its supply and temperature
 BAUD_TOLERANCE = 0.03
 REST_INSET_RAD = math.radians(2)  # a load that would hang outside its range starts this far inside it
-NO_LOAD = Load()
 
 FIRMWARE: dict[Family, type[Firmware]] = {
     tables.X_SERIES: XSeries,
@@ -153,7 +152,7 @@ class EmulatedBus:
     def transmit(self, data: bytes, baud: int) -> list[Reply]:
         """Put the host's bytes on the wire, and wait until the last has gone. Returns the replies to come."""
         with self._lock:
-            byte_s, silence_s = BITS_PER_BYTE / baud, self.now_s - self._last_byte_s
+            byte_s, silence_s = tables.BITS_PER_BYTE / baud, self.now_s - self._last_byte_s
             self.advance(len(data) * byte_s)
             self._last_byte_s = self.now_s
             answers = []

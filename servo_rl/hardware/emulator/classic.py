@@ -7,13 +7,13 @@ import math
 
 from servo_rl.hardware.emulator.firmware import Firmware, Instruction, Refusal, Refused
 from servo_rl.servos.registers import Fault, Reg
+from servo_rl.servos.tables import MULTI_TURN_PHASE_BIT
 from servo_rl.sim.actuator import OFF, PWM
 
 FULL_WHEEL_OUTPUT = 1023
 XL_320_WHEEL_MODE = 1
 STS_VELOCITY_MODE, STS_PWM_MODE = 1, 2
 STS_CENTRE_HERE = 128  # written to Torque Enable
-STS_MULTI_TURN_PHASE = 0x10
 STS_REVERSE_DUTY = 0x400
 
 
@@ -116,7 +116,7 @@ class StsSeries(AxSeries):
         return -self[Reg.HOMING_OFFSET]
 
     def _count(self) -> int:
-        if self[Reg.PHASE] & STS_MULTI_TURN_PHASE:
+        if self[Reg.PHASE] & MULTI_TURN_PHASE_BIT:
             return self.encoder.count(self.shaft.angle_rad) + self._offset()
         return super()._count()
 

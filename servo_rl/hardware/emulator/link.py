@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 
 from serial import PortNotOpenError, SerialException
 
-BITS_PER_BYTE = 10
 POLL_S = 2e-5  # what a read that finds nothing costs, so that a host which polls still sees time pass
 
 

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from servo_rl.backend import Array
-from servo_rl.servos.parameters import Actuator, Load, as_records
-from servo_rl.sim.actuator import FIRMWARE, MAX_STEP_S, OFF
+from servo_rl.servos.parameters import ROOM_C, Actuator, Load, as_records
+from servo_rl.sim.actuator import FIRMWARE, OFF, steps_in
 from servo_rl.sim.chain import Chains, advance_arms, advance_levers
 from servo_rl.sim.jit import kernel
 from servo_rl.sim.servos import make_servos, send
 
-ROOM_C = 25.0
 COMMANDS_PER_S = 500
 JAM_NM = 1000.0
 # An actuator's delay includes the link's, and here the link is emulated: this is a quick link's share.
@@ -84,7 +83,7 @@ class Shafts:
         if self.unsent:
             send(chains.servos, self.setpoint, self.effort_cap)
             self.unsent = False
-        steps = max(1, math.ceil(seconds / MAX_STEP_S - 1e-6))
+        steps = steps_in(seconds)
         state = (chains.servos, chains.loads, chains.angle_rad, chains.speed_rad_s, chains.push_nm)
         _advance(*state, self._arm, self._rests_rad, self._stats, seconds / steps, steps)
         for shaft in self.each:
