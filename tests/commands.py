@@ -5,11 +5,14 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
 from typer.testing import CliRunner
 
 from servo_rl.cli import app
 
 SERVO_RL = [sys.executable, "-m", "servo_rl"]
+needs_pty = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+needs_any_baud = pytest.mark.skipif(sys.platform != "linux", reason="needs a pseudo-terminal that takes any baud rate")
 BENCH = """\
 baud = 1000000
 

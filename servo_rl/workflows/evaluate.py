@@ -13,6 +13,7 @@ from servo_rl.monitor import Monitor
 from servo_rl.policy import Policy
 from servo_rl.policy.file import load_policy
 from servo_rl.tasks import TASKS, Task, find_task
+from servo_rl.tasks.rehearsal import rehearse
 
 DEFAULT_EPISODES = {"fast": 200, "bullet": 100, "mock": 20, "servo": 20}
 
@@ -33,7 +34,10 @@ def set_up(
     policy = load_policy(policy_path)
     given = bench_path or (None if backend == "servo" else policy.bench)
     bench = choose_bench(given, TASKS[policy.task].builtin_bench, backend, port)
-    return Setup(policy, policy.task_for(bench, find_task(own_task) if own_task else None), bench, backend)
+    task = policy.task_for(bench, find_task(own_task) if own_task else None)
+    if own_task:
+        rehearse(task)
+    return Setup(policy, task, bench, backend)
 
 
 def caveats(setup: Setup) -> list[Notice]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import BENCH, emulator_process, invoke, outcome_of
+from tests.commands import BENCH, emulator_process, invoke, needs_pty, outcome_of
 
 ON_MOCK = ("--backend", "mock", "--bench", "bench.toml")
 # A Raspberry Pi install has none of these: see requirements-light.txt.
@@ -88,7 +88,16 @@ def test_a_mistake_gets_one_message_and_changes_nothing(arguments, expected):
     assert {path for path in Path().iterdir() if path.name != "home"} == before
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("command", ["transfer", "eval reach.safetensors --task", "run reach.safetensors --task"])
+def test_a_mistake_in_a_users_task_is_found_before_the_servo_is_armed(command):
+    Path("mine.py").write_text("from servo_rl.tasks import Reach\nclass Mine(Reach):\n    def reward(self): self.typo")
+    result = invoke(*command.split(), "mine.py:Mine", *ON_MOCK)
+    assert result.exit_code == 2
+    assert "failed at line 3: AttributeError" in result.stderr
+    assert "TORQUE" not in result.stderr
+
+
+@needs_pty
 def test_scan_calibrate_and_run_need_no_heavy_library_and_wear_is_recorded():
     with emulator_process() as port:
         for command in (
