@@ -67,7 +67,7 @@ def test_a_whole_run(backend, bus):
     readings = lift(backend)
     assert readings[-1].angle_rad[0, 0] > 0.5 and readings[-1].supply_v[0, 0] == 5
     assert readings[0].command.limited.all() and readings[0].command.setpoint[0, 0] < 0.15
-    assert np.median(np.diff([reading.time_s for reading in readings])) == pytest.approx(0.04, abs=0.045)
+    assert 0.035 < np.median(np.diff([reading.time_s for reading in readings])) < 0.085
     backend.close()
     assert abs(degrees(bus)) < 5 and not torque_on(bus) and backend.firmware == {"elbow": 46}
     recorded_deg = wear_summary(lever())["elbow"]["travel_deg"]
