@@ -3,7 +3,6 @@ import math
 import os
 import select
 import subprocess
-import sys
 import time
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -15,13 +14,12 @@ from servo_rl.bench.file import load_bench
 from servo_rl.calibration import scan
 from servo_rl.calibration.calibrate import Sweep
 from servo_rl.errors import SetupError
-from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.pty import serving
 from servo_rl.hardware.mock import MockBackend
 from servo_rl.monitor import Monitor
-from servo_rl.servos.models import find_model
 from servo_rl.servos.registers import Reg
-from tests.commands import SERVO_RL, invoke
+from tests.commands import SERVO_RL, invoke, needs_any_baud
+from tests.emulated import fresh
 
 FAMILIES = ["XL330-M288", "XL-320", "AX-12A", "MX-64", "STS3215"]
 RANGE = "--range-deg -60 60"
@@ -45,12 +43,6 @@ length_m = 0.1
 [limits]
 max_effort = 0.3
 """
-
-
-def fresh(name="XL330-M288", ids=(1,), baud=None, at_deg=0.0):
-    bus = EmulatedBus.factory_fresh(find_model(name), ids, baud, latency_s=0.016)
-    bus.place(math.radians(at_deg))
-    return bus
 
 
 @pytest.fixture
@@ -225,7 +217,7 @@ def test_a_sweep_with_no_travel_is_refused(stops_deg, advice):
         swept(2048, *stops_deg)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs pseudo-terminals")
+@needs_any_baud
 def test_the_guide_in_a_terminal(path):
     bus, (ours, theirs) = fresh(), os.openpty()
     bus.inject("inherit.torque_enable=1")

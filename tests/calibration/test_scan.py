@@ -3,7 +3,6 @@ import json
 import re
 import signal
 import subprocess
-import sys
 from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
@@ -22,13 +21,8 @@ from servo_rl.hardware.mock import MockBackend
 from servo_rl.monitor import Monitor
 from servo_rl.servos.models import MODELS, find_model
 from servo_rl.servos.registers import Reg
-from tests.commands import SERVO_RL, invoke
-
-needs_pty = pytest.mark.skipif(sys.platform != "linux", reason="needs a pseudo-terminal that takes any baud rate")
-
-
-def fresh(name="XL330-M288", ids=(1,), baud=None, latency_s=0.016):
-    return EmulatedBus.factory_fresh(find_model(name), ids, baud, latency_s=latency_s)
+from tests.commands import SERVO_RL, invoke, needs_any_baud
+from tests.emulated import fresh
 
 
 def survey_of(bus, **options):
@@ -137,7 +131,7 @@ def test_an_unknown_model_is_reported_and_the_rest_are_still_found():
     assert "54024" in survey.problems[0]
 
 
-@needs_pty
+@needs_any_baud
 def test_with_no_port_each_usb_port_is_tried_and_gets_its_own_advice(tmp_path, monkeypatch):
     def ports_are(*names):
         built_in = SimpleNamespace(device=str(tmp_path / "built-in"), vid=None)
@@ -163,7 +157,7 @@ def test_denied_access_names_the_group(tmp_path, monkeypatch):
     assert "dialout" in result.stderr
 
 
-@needs_pty
+@needs_any_baud
 def test_scan_finds_what_emulate_serves():
     arguments = ["emulate", "--id", "3", "--id", "240", "--latency-ms", "16", "--fault", "supply=4.6#3"]
     with subprocess.Popen(SERVO_RL + arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as emulator:

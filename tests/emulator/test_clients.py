@@ -11,10 +11,11 @@ import serial
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.pty import serving
 from servo_rl.servos.models import find_model
+from tests.commands import needs_any_baud
+from tests.emulated import PING
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a pseudo-terminal that takes any baud rate")
+pytestmark = needs_any_baud
 
-PING = bytes.fromhex("FF FF FD 00 01 03 00 01 19 4E")
 
 # Each runs in its own process, since they hold the interpreter's lock while they wait. Each asks for 0.5 rad in
 # its own unit, and prints how far the servo says that it went.

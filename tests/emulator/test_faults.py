@@ -10,8 +10,7 @@ from servo_rl.bench.file import parse_bench
 from servo_rl.errors import SetupError
 from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.servos.registers import Reg
-
-PING = bytes.fromhex("FF FF FD 00 01 03 00 01 19 4E")
+from tests.emulated import PING
 
 
 def move(host, goal=2560, seconds=1.0):

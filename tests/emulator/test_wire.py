@@ -11,8 +11,8 @@ from servo_rl.hardware.emulator import EmulatedBus
 from servo_rl.hardware.emulator.packets import Receiver, status
 from servo_rl.servos.models import find_model
 from servo_rl.servos.registers import Reg
+from tests.emulated import PING
 
-PING = bytes.fromhex("FF FF FD 00 01 03 00 01 19 4E")
 XM430, XC330, MX28 = "XM430-W210", "XC330-T288", "MX-28"
 POSITION, GOAL = Reg.PRESENT_POSITION, Reg.GOAL_POSITION
 

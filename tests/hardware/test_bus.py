@@ -1,5 +1,4 @@
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -14,10 +13,10 @@ from servo_rl.hardware.emulator.pty import serving
 from servo_rl.monitor import Monitor
 from servo_rl.servos.models import MODELS
 from servo_rl.servos.registers import Reg, Register
+from tests.commands import needs_pty
 from tests.hardware.rigs import armed, constant, drive, every_family, every_family_and_mode, lever, torque_on
 
 BAD_LINE = "lose=0.02 corrupt=0.02 late=0.02 short=0.01 deaf=0.01"
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 
 
 def connect(model):
@@ -115,7 +114,7 @@ def test_a_write_that_the_sdk_would_garble_is_not_sent():
     assert emulated.servos[0].writes == 0
 
 
-@posix_only
+@needs_pty
 def test_a_missing_a_busy_and_a_wrong_port_each_get_their_own_advice(tmp_path):
     with pytest.raises(SetupError, match="does not exist"):
         Bus.open(str(tmp_path / "ttyUSB0"), 57600)
@@ -130,7 +129,7 @@ def test_a_missing_a_busy_and_a_wrong_port_each_get_their_own_advice(tmp_path):
         Bus.open(port, 1_000_000).close()
 
 
-@posix_only
+@needs_pty
 def test_a_denied_port_names_the_group_to_join(tmp_path, monkeypatch):
     def deny(path, *_):
         raise PermissionError(13, "Permission denied", path)
