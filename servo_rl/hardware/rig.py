@@ -189,15 +189,16 @@ class Rig:
 
     def _attend(self) -> None:
         """The chores of a tick that are not urgent."""
-        for meter in self.ticker.meters.values():
-            try:
+        meters = self.ticker.meters.values()
+        try:
+            for meter in meters:
                 meter.check_budget()
-            except SafetyStop:
-                self.lower()
-                raise
-        if not self._forecast_made and meter.wear.torque_s > FORECAST_AFTER_S:
+        except SafetyStop:
+            self.lower()
+            raise
+        if not self._forecast_made and all(meter.wear.torque_s > FORECAST_AFTER_S for meter in meters):
             self._forecast_made = True
-            for meter in self.ticker.meters.values():
+            for meter in meters:
                 self._emit(Notice(meter.forecast()))
         self._report_if_due()
 
