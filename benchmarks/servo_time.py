@@ -26,6 +26,7 @@ SEEDS = range(100, 110)
 BENCH = builtin_bench()
 FIXED_GOAL_DEG = 45.0  # far enough out that the load makes the stock controller miss
 JUDGED_EPISODES = 100
+TOO_CLOSE_TO_CALL = 0.025  # a rate this near the pass mark, on either side, is measured on five times the episodes
 
 
 class Run(NamedTuple):
@@ -71,6 +72,8 @@ def learn(
         policy = load_policy(out)
     outcome = monitor.outcome
     success_rate = true_success_rate(task, policy, seed, goal_deg, judged_episodes)
+    if abs(success_rate - SOLVED_SUCCESS_RATE) <= TOO_CLOSE_TO_CALL:
+        success_rate = true_success_rate(task, policy, seed, goal_deg, 5 * judged_episodes)
     return Run(outcome["steps"], float(bus.stats.torque_s[0]) + outcome["seconds"], outcome["solved"], success_rate)
 
 

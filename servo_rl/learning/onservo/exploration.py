@@ -47,10 +47,13 @@ def practice_goal(
         return fixed_rad
     if not task.waits_for_moves:
         return None
-    candidates_rad = task.draw_goal(rng, GOAL_CANDIDATES)
+    # Friction shows most in a short move back towards the centre, so some of those are made, or set up.
     if fixed_rad is None and episodes and _went_far_out(episodes[-1], task):
-        # Friction shows most in a short move back, where the load helps and the shaft has stuck.
         return task.centre_rad + SHORT_MOVE_BACK * (episodes[-1].angle_rad[-1:] - task.centre_rad)
+    if fixed_rad is not None and len(episodes) // 2 % 2 == 0 and len(episodes) > 1:
+        beyond = np.clip(task.scaled(fixed_rad) / SHORT_MOVE_BACK, -1, 1)
+        return task.centre_rad + beyond * task.half_range_rad
+    candidates_rad = task.draw_goal(rng, GOAL_CANDIDATES)
     ends_rad = np.array([task.angle_rad[0], *(episode.angle_rad[-1] for episode in episodes[-RECENT_MOVES:])])
     return candidates_rad[[np.linalg.norm(candidates_rad[:, None] - ends_rad, axis=2).min(axis=1).argmax()]]
 

@@ -19,7 +19,7 @@ Integers = NDArray[np.int64]
 
 OWN_GOAL_SHARE, FRESH_GOAL_SHARE = 0.2, 0.3  # the other goals lie near where the shaft went
 NEAREST_PULL, FURTHEST_PULL = 0.01, 0.5  # how far such a goal is drawn towards a fresh one
-ANY_START_SHARE = 0.15  # so that a place reached from one side only says something about the other
+ANY_START_SHARE = 0.03  # so that a place reached from one side only says something about the other
 
 
 class Transitions(NamedTuple):
