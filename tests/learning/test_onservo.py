@@ -207,8 +207,8 @@ def test_a_policy_that_does_not_suit_the_bench_is_refused_before_anything_moves(
     assert not asked and not (tmp_path / "run").exists()
 
 
-def test_a_reward_that_is_not_a_number_stops_the_run_and_spoils_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(Reach, "reward", lambda self: np.full(self.rigs, np.nan))
+def test_a_reward_that_is_sometimes_not_a_number_stops_the_run_and_spoils_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(Reach, "reward", lambda self: np.where(self.miss() < 0.002, np.nan, -self.miss()))
     with pytest.raises(SafetyStop, match="reward"):
         run(tmp_path / "run", "reach", max_steps=5)
     assert np.isfinite(load_policy(tmp_path / "run")([0.0, 0.5])).all()
