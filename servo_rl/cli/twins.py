@@ -87,6 +87,7 @@ def fit(
         from servo_rl.calibration.store import make_way
         from servo_rl.ui.results import say
 
+        _check_plot(plot)
         facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit)
         read = of_one_joint(read_logs(logs, facts, skip=out), servo)
         twin = fit_twin(list(read.values()), seed=seed)
@@ -119,10 +120,16 @@ def replay(
         from servo_rl.calibration.logs import of_one_joint, read_logs
         from servo_rl.calibration.replay import replay
 
+        _check_plot(plot)
         loaded = load_twin(twin)
         facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit, twin_model=loaded.model)
         read = of_one_joint(read_logs(logs, facts, skip=twin), servo)
         monitor.outcome |= _score(replay(loaded, list(read.values())), list(read), plot)
+
+
+def _check_plot(path: Path | None) -> None:
+    if path and path.suffix.lower() != ".png":
+        raise SetupError(f"The plot is a PNG, so {path} must end in .png.")
 
 
 def _score(replayed: "Replay", paths: list[Path], plot: Path | None) -> dict[str, Any]:
@@ -139,8 +146,6 @@ def _score(replayed: "Replay", paths: list[Path], plot: Path | None) -> dict[str
 def _draw(replayed: "Replay", path: Path) -> None:
     from servo_rl.ui.charts import twin_fit
 
-    if path.suffix.lower() != ".png":
-        raise SetupError(f"The plot is a PNG, so {path} must end in .png.")
     picture = io.BytesIO()
     twin_fit(**replayed.curves()).savefig(picture, format="png")
     write_atomically(path, picture.getvalue())

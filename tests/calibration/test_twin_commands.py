@@ -60,6 +60,12 @@ def test_the_joints_of_an_arm_are_not_mixed(tmp_path):
     assert list(outcome_of("replay", twin, tmp_path, "--servo", "elbow")["logs"]) == [str(tmp_path / "elbow.json")]
 
 
+def test_a_bad_name_for_the_plot_is_refused_before_the_twin_is_written(tmp_path):
+    flags = ("--out", tmp_path / "mine.twin.json", "--plot", tmp_path / "fit.jpg")
+    assert ".png" in outcome_of("fit", EXAMPLE / "emulated-elbow.log.json", *flags, exit_code=2)["message"]
+    assert not (tmp_path / "mine.twin.json").exists()
+
+
 def test_fit_never_writes_over_another_kind_of_file(tmp_path):
     (tmp_path / "notes.json").write_text("{}")
     refusal = outcome_of("fit", EXAMPLE / "emulated-elbow.log.json", "--out", tmp_path / "notes.json", exit_code=2)
