@@ -60,10 +60,9 @@ def _by_meaning(table: list[Column]) -> dict[str, Column]:
 
 def _is_torque_switch(column: Column) -> bool:
     """A column named "torque" may hold a switch or a measurement."""
-    return column.name.casefold() == "torque" and {SWITCH.get(cell.casefold()) for cell in column.cells} == {
-        True,
-        False,
-    }
+    if column.name.casefold() != "torque":
+        return False
+    return {SWITCH.get(cell.casefold()) for cell in column.cells} == {True, False}
 
 
 def _in_si(column: Column, key: str, unit: str | None, mark: str, facts: Facts) -> Array:

@@ -1,7 +1,7 @@
 """One rig as a Gymnasium env."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium
 import numpy as np
@@ -33,7 +33,7 @@ def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box[Any], gymnasium.spaces.B
 class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
     """Safe with any actions, at any pace. docs/tasks.md describes each task, docs/python.md the arguments."""
 
-    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "human"], "render_fps": 25}  # type: ignore[misc]
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": 25}  # noqa: RUF012
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         self.render_mode = render_mode
         # Only PyBullet draws, and Gymnasium's checker tries every mode that an env lists.
         modes = ["rgb_array", *["human"] * window_available()] if backend == "bullet" else []
-        self.metadata = {"render_modes": modes, "render_fps": bench.rate_hz}  # type: ignore[misc]
+        self.metadata = {"render_modes": modes, "render_fps": bench.rate_hz}
         self._rig_rng = np.random.default_rng()
         self.backend = open_backend(
             backend,

@@ -86,6 +86,5 @@ class DutyModel:
             + shape * (covariance[LOAD, LOAD] * shape + 2 * covariance[LOAD, FRICTION] * direction)
             + direction * (covariance[FRICTION, FRICTION] * direction + 2 * covariance[SPEED, FRICTION] * speed)
         )
-        return terms[SPEED] * speed + terms[LOAD] * shape + terms[FRICTION] * direction, self._caution * np.sqrt(
-            np.abs(variance)
-        )
+        duty = terms[SPEED] * speed + terms[LOAD] * shape + terms[FRICTION] * direction
+        return duty, self._caution * np.sqrt(np.abs(variance))

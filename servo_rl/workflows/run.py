@@ -35,10 +35,9 @@ def run(
     if setup.backend != "servo" and (watched or open_ended):
         backend = _InRealTime(backend, setup.bench.period_s)
     started = Started("run", task.name, setup.backend)
-    if out:
-        folder = RunFolder.create(out, "run", command="run", task=task.name, backend=setup.backend, seed=seed)
+    folder = out and RunFolder.create(out, "run", command="run", task=task.name, backend=setup.backend, seed=seed)
     monitor.outcome |= {"steps": 0, "stopped": None}
-    with folder.recording(monitor, started) if out else monitor.narrating(started), closing(backend):
+    with folder.recording(monitor, started) if folder else monitor.narrating(started), closing(backend):
         for event in (*caveats(setup), Stage("run")):
             monitor.emit(event)
         _follow(Episodes(task, backend, monitor, seed=seed), setup, goals, seconds or math.inf)
