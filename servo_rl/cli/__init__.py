@@ -1,14 +1,30 @@
 """The `servo-rl` command. Each command imports what it needs only when it runs, so `--help` is quick."""
 
-import io
+import json
 import os
-import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from servo_rl.cli import connect, learn, transfer, twins, use, view
+from servo_rl.cli.streams import sturdy_streams
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A command line that is refused before its command starts still owes `--json` one object."""
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            if as_json:
+                print(json.dumps({"stopped": "error", "message": error.format_message()}))
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
     no_args_is_help=True,
     add_completion=False,
@@ -35,7 +51,5 @@ app.command()(connect.emulate)
 
 def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the networks are too small to gain from threads
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    app(prog_name="servo-rl")
+    with sturdy_streams():
+        app(prog_name="servo-rl")
