@@ -28,6 +28,7 @@ class Joint:
     link_m: float  # to the next joint or the fingertip; 0 if the bench does not say
     supported: bool  # something catches the load when torque goes off
     twin: Twin | None
+    doubted_gain_ratio: float = 1.0  # in training, some rigs' position loops are this much stiffer
 
     @property
     def continuous(self) -> bool:

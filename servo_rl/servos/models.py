@@ -5,7 +5,7 @@ Dynamixel ratings and defaults are from the ROBOTIS e-Manual.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from servo_rl.errors import SetupError, suggest
@@ -39,6 +39,7 @@ class ServoModel:
     nominal_v: float
     actuator: Actuator
     source: str  # where `actuator` comes from
+    manual_gain_ratio: float = 1.0  # how much stiffer its position loop is by the manual than as measured
 
     @property
     def controls(self) -> tuple[Control, ...]:
@@ -85,13 +86,16 @@ def _model(
     return ServoModel(name, number, family, registers, supply_range_v, gains, duty_per_gain, *motor)
 
 
+MANUAL_P_DIVISOR = 128
+
+
 class _Line(NamedTuple):
     """What the X models of one product line share."""
 
     supply_range_v: tuple[float, float]
     voltage_limits: tuple[int, int, int]  # the lowest that can be set, then the default minimum and maximum
     changes: Mapping[Reg, Register | int | None]
-    p_divisor: int = 128
+    p_divisor: int = MANUAL_P_DIVISOR
 
 
 def _x(
@@ -114,7 +118,8 @@ def _x(
         changes[Reg.PRESENT_LOAD] = None
     duty = table[Reg.GOAL_PWM].unit / X_SERIES.rad_per_count
     duty_per_gain = (duty / line.p_divisor, duty * 1000 / 65536, duty / 1000 / 16)  # taking the loop to run at 1 kHz
-    return _model(name, number, X_SERIES, motor, line.supply_range_v, gains, duty_per_gain, {**changes, **line.changes})
+    model = _model(name, number, X_SERIES, motor, line.supply_range_v, gains, duty_per_gain, changes | {**line.changes})
+    return replace(model, manual_gain_ratio=line.p_divisor / MANUAL_P_DIVISOR)
 
 
 def _classic_gains(duty_per_p: float) -> tuple[float, float, float]:

@@ -23,6 +23,7 @@ TWIN_SPREAD = (0.04, 0.15, 0.04)
 WIDE_DELAY_S = (0.003, 0.035)  # up to a 16 ms adapter at 57600 baud
 TWIN_DELAY_SPREAD_S = 0.005
 DOUBTING_MEMBERS, TRUSTED_PER_DOUBTING = 100, 2
+DOUBTED_GAIN_SHARE = 0.3  # of the rigs
 DOUBTED_DELAY_S = (-0.01, 0.04)  # added to a twin's
 
 
@@ -43,6 +44,8 @@ def randomised(bench: Bench, rigs: int, rng: np.random.Generator) -> Parameters:
             actuator["delay_s"] = np.maximum(delay_s, 0.0)
         else:
             actuator["delay_s"] = rng.uniform(*WIDE_DELAY_S, rigs)
+        if joint.doubted_gain_ratio != 1:
+            actuator["gain_ratio"][rng.random(rigs) < DOUBTED_GAIN_SHARE] *= joint.doubted_gain_ratio
         actuators[:, index], loads[:, index] = actuator, load
     return actuators, loads
 
@@ -53,6 +56,14 @@ def with_doubt(bench: Bench, rng: np.random.Generator) -> Bench:
     A policy that has met only its twin pushes its feedback to the edge, and shakes on a servo that differs a little.
     """
     return replace(bench, joints=tuple(_doubted(joint, rng) for joint in bench.joints))
+
+
+def with_gain_doubt(bench: Bench) -> Bench:
+    """For training with no twin: some rigs are as stiff as the manual says, so that a policy cannot shake on one."""
+    joints = (
+        each if each.twin else replace(each, doubted_gain_ratio=each.model.manual_gain_ratio) for each in bench.joints
+    )
+    return replace(bench, joints=tuple(joints))
 
 
 def _doubted(joint: Joint, rng: np.random.Generator) -> Joint:
