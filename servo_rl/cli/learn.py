@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from servo_rl.backend import BackendName
 from servo_rl.cli.options import Algo, BenchFile, ControlMode, Json, OutFolder, Port, Seed, TaskName
 from servo_rl.cli.session import session
 from servo_rl.errors import SetupError
@@ -27,7 +28,7 @@ def train(
         str | None, Argument(metavar="TASK", help="reach, settle, track, swingup, arm, or file.py:Class.")
     ] = None,
     algo: Algo = None,
-    backend: Annotated[Literal["fast", "bullet", "mock", "servo"] | None, Option(help="By default fast.")] = None,
+    backend: Annotated[BackendName | None, Option(help="By default fast.")] = None,
     control: ControlMode = None,
     bench: BenchFile = None,
     goal: Annotated[str | None, Option(metavar="DEG", help="Learn one still goal. For arm: DEG,DEG.")] = None,

@@ -7,7 +7,7 @@ from pathlib import Path
 import tomlkit
 
 from servo_rl.errors import SetupError, suggest
-from servo_rl.files import check_version, read_text
+from servo_rl.files import read_toml
 from servo_rl.learning.settings import SETTINGS, Algo, Settings, changed, help_by_name
 from servo_rl.tasks import Task
 
@@ -42,13 +42,8 @@ def settings_text(settings: Settings) -> str:
 
 def load_settings(path: Path, task: Task, algo: Algo | None) -> Settings:
     """A settings file, with the recipe's values for whatever it leaves out."""
-    try:
-        values = tomllib.loads(read_text(path, "settings file"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SetupError(
-            f"{path} is not valid TOML: {error}. Write one setting a line, such as gamma = 0.95."
-        ) from None
-    check_version(values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path, "settings file")
+    values = read_toml(path, "settings file", FORMAT_VERSION)
+    values.pop("format_version", None)
     named = values.pop("algo", algo)
     if named not in (None, *SETTINGS):
         raise SetupError(f"{path}: unknown algo {named!r}. {suggest(str(named), SETTINGS)}")

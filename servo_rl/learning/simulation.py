@@ -20,10 +20,8 @@ from servo_rl.learning.settings import Settings
 from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.monitor import Monitor
 from servo_rl.policy import Floats, Network, Policy
-from servo_rl.sim.randomise import with_doubt
+from servo_rl.sim.randomise import with_doubt, with_gain_doubt
 from servo_rl.tasks import Task
-
-__all__ = ["Learned", "learn", "survey"]
 
 LEAST_UPDATES = 10
 SURVEY_NOISE = 0.25
@@ -60,8 +58,9 @@ def learn(
     rigs.drills = True
     network = start.network if start else None
     connect, rng = Connector(backend, monitor), np.random.default_rng([seed, 1])
+    doubted = with_doubt(bench if task.waits_for_moves else with_gain_doubt(bench), rng)  # one move has no feedback
     # More threads only slow such small matrices down, and would make the result depend on the machine's cores.
-    with threadpool_limits(1), closing(connect(with_doubt(bench, rng), task.control, rigs.rigs, rng)) as simulator:
+    with threadpool_limits(1), closing(connect(doubted, task.control, rigs.rigs, rng)) as simulator:
         env = RigVecEnv(Episodes(rigs, simulator, monitor, seed=seed, training=True), goal_rad, stagger=True)
         learner = make_learner(settings, env, seed, network)
         learner.num_timesteps = steps_before

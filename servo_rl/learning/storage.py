@@ -27,7 +27,7 @@ def open_study(url: str, name: str) -> optuna.Study:
         except ImportError:
             raise SetupError(
                 f"The driver for {address.get_backend_name()} is not installed. "
-                "For PostgreSQL: pip install 'servo-rl[postgres]'."
+                "For PostgreSQL: pip install 'psycopg[binary]'."
             ) from None
         except (SQLAlchemyError, optuna.exceptions.StorageInternalError, AssertionError) as error:
             reason = reason_of(error)

@@ -28,7 +28,7 @@ from servo_rl.workflows.train_request import Plan, TrainRequest
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import Logger
 
-    from servo_rl.learning.simulation import Learned
+    from servo_rl.learning.coach import Learned
 
 REPORTED_EPISODES = 128
 
