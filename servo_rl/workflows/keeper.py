@@ -9,7 +9,7 @@ from servo_rl.policy.file import save_policy
 from servo_rl.workflows.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from servo_rl.learning.simulation import Learned
+    from servo_rl.learning.coach import Learned
 
 STAGE_SPACING = 1.5  # each snapshot has at least this many times the steps of the one before
 
