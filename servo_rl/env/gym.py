@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from servo_rl.backend import Array, BackendName, Image
+from servo_rl.backend import DRIVER_BACKENDS, Array, BackendName, Image
 from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
 from servo_rl.env.backends import open_backend
@@ -66,6 +66,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         )
         self._episodes = Episodes(self.task, self.backend)
         self._is_real = backend == "servo"
+        self._draws_rigs = randomise and backend not in DRIVER_BACKENDS
         self._started = False
 
     def reset(
@@ -79,7 +80,8 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         if seed is not None:
             self._rig_rng.bit_generator.state = np.random.PCG64([seed, 1]).state
         self._episodes.rng = self.np_random
-        observation = self._episodes.reset(repose=seed is not None and not self._is_real, goal_rad=goal_rad)
+        repose = self._draws_rigs or (seed is not None and not self._is_real)
+        observation = self._episodes.reset(repose=repose, goal_rad=goal_rad)
         self._started = True
         return observation[0], self._info()
 

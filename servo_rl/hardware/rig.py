@@ -33,6 +33,7 @@ NEAR_RAD = math.radians(5)
 HELD_UP_S = 2.0  # and for this long further off, it has met a support: friction holds a slow start for less
 LOWERING_S = 4.0  # beyond the time that the distance takes
 COOLING_PATIENCE_S = 300.0  # for the temperature to fall by one degree
+LOADED_FRICTIONS = 2.5  # more holding effort than friction explains
 HOLDABLE_SHARE = 0.7  # of the effort cap
 
 
@@ -48,7 +49,7 @@ class Rig:
         self._shield = Shield(bench, control)
         self._driver = Driver(bench, control, bus)
         self.ticker = Ticker(bench, self._driver, self._shield, cancelled)
-        self._gravity_duty = response_of(bench).gravity_duty
+        self._response = response_of(bench)
         self._anchor_rad: Array | None = None
         self._activity = "resting"
         self._idle_s = 0.0
@@ -78,6 +79,7 @@ class Rig:
         self._emit(State("resting", "on"))
         self.ticker.start(self._driver.enable())
         self._rate_from = 0, self.ticker.reading.time_s
+        self._armed_at_rad = self.ticker.reading.angle_rad
 
     def begin_at(self, pose_rad: Sequence[float], place: Callable[[Sequence[float]], None]) -> Reading:
         """Start afresh, with an emulated rig that `place` puts at `pose_rad`."""
@@ -122,7 +124,10 @@ class Rig:
         """Bring each load to where it will stay with torque off."""
         joints, angle_rad = self._bench.joints, self.ticker.reading.angle_rad
         lowered_rad = np.array([hanging_rad(self._bench, angle_rad[0].tolist())])
-        target_rad = np.where([falls(joint) for joint in joints], lowered_rad, self._place_to_hold())
+        known_to_fall = [falls(joint) for joint in joints]
+        target_rad = (
+            lowered_rad if all(known_to_fall) else np.where(known_to_fall, lowered_rad, self._place_to_let_go())
+        )
         self._anchor_rad = target_rad = target_rad.clip([j.low_rad for j in joints], [j.high_rad for j in joints])
         travel_s = 2 * np.abs(target_rad - angle_rad).max() / self._bench.limits.max_speed_rad_s
 
@@ -162,13 +167,23 @@ class Rig:
             self._report()
         return announce_end(self._emit, reason, unconfirmed)
 
+    def _place_to_let_go(self) -> Array:
+        """A load that the bench leaves out shows in the effort of holding it. It lay at rest where it was armed."""
+        self.settle()
+        loaded = (
+            np.abs([sample.effort for sample in self.ticker.samples]) > LOADED_FRICTIONS * self._response.friction_duty
+        )
+        unknown = [not (joint.twin or joint.continuous) for joint in self._bench.joints]
+        return np.where(loaded & unknown, self._armed_at_rad, self._place_to_hold())
+
     def _place_to_hold(self) -> Array:
         if self._control == "position":  # a loaded shaft hangs below its goal, so holding its angle would let it sag
             return self.ticker.setpoint
         angle_rad = self.ticker.reading.angle_rad
         hangs_rad = np.array([hanging_rad(self._bench, angle_rad[0].tolist())])
         too_heavy = (
-            np.abs(self._gravity_duty * np.sin(angle_rad - hangs_rad)) > HOLDABLE_SHARE * self._bench.limits.max_effort
+            np.abs(self._response.gravity_duty * np.sin(angle_rad - hangs_rad))
+            > HOLDABLE_SHARE * self._bench.limits.max_effort
         )
         return np.where(too_heavy & [joint.continuous for joint in self._bench.joints], hangs_rad, angle_rad)
 

@@ -75,7 +75,7 @@ class RunFolder:
         except BaseException as error:
             with suppress(SetupError, OSError):  # a full disk must not hide why the run stopped
                 self.update(result=monitor.outcome)
-                if isinstance(error, SetupError) and self._discard_if_unused():
+                if isinstance(error, SetupError | ImportError) and self._discard_if_unused():
                     monitor.outcome.clear()
             raise
         self.update(result=monitor.outcome)

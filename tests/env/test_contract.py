@@ -85,6 +85,13 @@ def test_randomised_rigs_follow_the_seed():
         assert not np.array_equal(angles_deg(env, 2), angles_deg(plain, 2))
 
 
+def test_every_reset_draws_another_randomised_rig():
+    with gymnasium.make("ServoReach-v0", randomise=True) as env:
+        env.reset(seed=0)
+        sagged_deg = [(env.reset(), env.step([1.0]))[1][4]["angle_deg"] for _ in range(10)]
+    assert np.ptp(sagged_deg) > 1
+
+
 @pytest.mark.parametrize(
     ("env_id", "arguments", "expected"),
     [

@@ -47,6 +47,17 @@ def test_a_load_is_lowered_all_the_way_under_a_slow_speed_limit(model, control):
     assert abs(degrees(backend.bus)) < 6
 
 
+@every_mode
+@pytest.mark.parametrize("loaded", [True, False])
+def test_a_load_that_the_bench_leaves_out_is_put_back_and_a_bare_shaft_stays(control, loaded):
+    backend = armed(lever(servo={"load": {}}), control, loads=[lever().joints[0].load] if loaded else None)
+    drive(backend, constant(1), 3)
+    held_deg = degrees(backend.bus)
+    assert held_deg > 40
+    backend.close()
+    assert degrees(backend.bus) == pytest.approx(0 if loaded else held_deg, abs=5)
+
+
 def test_a_spinning_pendulum_is_left_hanging():
     backend = armed(builtin_bench("pendulum"), "pwm")
     reading = backend.reset()
