@@ -1,5 +1,6 @@
 """One rig as a Gymnasium env."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from servo_rl.env.simulated import SimulatedBackend
     from servo_rl.hardware.emulator import EmulatedBus
     from servo_rl.sim.bullet import BulletRigs
+
+DEGREE_DIGITS = 10
 
 
 def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box[Any], gymnasium.spaces.Box[Any]]:
@@ -112,4 +115,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
 
 
 def _degrees(angle_rad: Array) -> float | Array:
-    return float(np.degrees(angle_rad[0, 0])) if angle_rad.size == 1 else np.degrees(angle_rad[0])
+    """Rounded, so that a goal of 30 comes back from radians as 30."""
+    if angle_rad.size == 1:
+        return round(math.degrees(angle_rad[0, 0]), DEGREE_DIGITS)
+    return np.degrees(angle_rad[0]).round(DEGREE_DIGITS)

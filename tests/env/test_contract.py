@@ -105,3 +105,9 @@ def test_every_reset_draws_another_randomised_rig():
 def test_a_set_up_that_cannot_work_is_refused(env_id, arguments, expected):
     with pytest.raises(servo_rl.SetupError, match=expected):
         gymnasium.make(env_id, **arguments)
+
+
+@pytest.mark.parametrize(("name", "goal_deg"), [("ServoReach-v0", 30), ("ServoArm-v0", [30, 15])])
+def test_a_goal_comes_back_as_it_was_given(name, goal_deg):
+    with gymnasium.make(name) as env:
+        assert np.array_equal(env.reset(options={"goal_deg": goal_deg})[1]["goal_deg"], goal_deg)
