@@ -56,6 +56,8 @@ def _kind(path: Path) -> str:
 
 
 def _files_in(folder: Path, skip: Path | None) -> list[Path]:
+    if (folder / "run.json").exists() and not (folder / "logs").is_dir():
+        raise SetupError(f"The run in {folder} recorded no servo. Use the logs of identify, transfer or a servo run.")
     home = folder / "logs" if (folder / "logs").is_dir() else folder
     files = [
         file

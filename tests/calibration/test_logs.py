@@ -160,6 +160,12 @@ def test_a_run_folder_stands_for_its_own_logs(read, tmp_path):
     assert_is_the_sample(log)
 
 
+def test_a_simulated_run_is_said_to_have_no_logs(tmp_path):
+    (tmp_path / "run.json").write_text("{}")
+    with pytest.raises(SetupError, match="recorded no servo"):
+        read_logs([tmp_path])
+
+
 def test_our_own_log_is_checked_too(read, tmp_path):
     save_log(read(CLEAN), tmp_path / "own.json")
     document = json.loads((tmp_path / "own.json").read_text())
