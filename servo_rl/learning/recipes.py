@@ -20,7 +20,7 @@ def recipe(task: Task, algo: Algo | None = None) -> Settings:
     """The shipped settings for learning `task` in simulation, at its bench's rate."""
     recipes = tomllib.loads(RECIPES_PATH.read_text("utf-8"))[task.name]
     chosen = algo or recipes["default"]
-    settings = SETTINGS[chosen](**recipes[chosen])
+    settings = SETTINGS[chosen](**recipes.get(f"{chosen}-{task.control}", recipes[chosen]))
     return settings if task.waits_for_moves else _at_rate(settings, task.bench.rate_hz / RECIPE_RATE_HZ)
 
 
@@ -43,7 +43,6 @@ def settings_text(settings: Settings) -> str:
 def load_settings(path: Path, task: Task, algo: Algo | None) -> Settings:
     """A settings file, with the recipe's values for whatever it leaves out."""
     values = read_toml(path, "settings file", FORMAT_VERSION)
-    values.pop("format_version", None)
     named = values.pop("algo", algo)
     if named not in (None, *SETTINGS):
         raise SetupError(f"{path}: unknown algo {named!r}. {suggest(str(named), SETTINGS)}")
