@@ -113,7 +113,7 @@ def tune(
         )
 
 
-def recipe(task: TaskName, algo: Algo = None, bench: BenchFile = None) -> None:
+def recipe(task: TaskName, algo: Algo = None, control: ControlMode = None, bench: BenchFile = None) -> None:
     """Print a task's settings for simulation, with what each means, as a file for `train --settings`."""
     from servo_rl.bench.builtin import choose_bench
     from servo_rl.learning.recipes import recipe, settings_text
@@ -121,7 +121,7 @@ def recipe(task: TaskName, algo: Algo = None, bench: BenchFile = None) -> None:
 
     with session(as_json=False):
         kind = find_task(task)
-        print(settings_text(recipe(kind(choose_bench(bench, kind.builtin_bench, "fast")), algo)), end="")
+        print(settings_text(recipe(kind(choose_bench(bench, kind.builtin_bench, "fast"), control), algo)), end="")
 
 
 def _say_trained(outcome: dict[str, Any]) -> None:
