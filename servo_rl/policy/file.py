@@ -20,6 +20,16 @@ FILE_NAME = "policy.safetensors"
 LIMIT_MB = 100
 
 
+def stage_path(run: Path, steps: int) -> Path:
+    """Where a run folder keeps its policy as it was after `steps`."""
+    return run / "stages" / f"{steps}.safetensors"
+
+
+def stages_of(run: Path) -> list[tuple[int, Path]]:
+    """Each snapshot with its steps, the earliest first."""
+    return sorted((int(path.stem), path) for path in run.glob("stages/*.safetensors") if path.stem.isdecimal())
+
+
 def save_policy(policy: Policy, path: Path) -> None:
     tensors = {}
     for index, (weights, biases) in enumerate(policy.network.layers):

@@ -17,7 +17,7 @@ from servo_rl.bench.snapshot import from_snapshot, to_snapshot
 from servo_rl.errors import SetupError
 from servo_rl.files import read_bytes, write_atomically
 from servo_rl.policy import Policy
-from servo_rl.policy.file import load_policy
+from servo_rl.policy.file import load_policy, stages_of
 from servo_rl.ui import charts
 from servo_rl.ui.history import History
 from servo_rl.ui.results import PLACES, verdict
@@ -124,9 +124,7 @@ class _Run:
 
 def _stage_files(folder: RunFolder) -> dict[str, Path]:
     """The first snapshot and others spread evenly after it, then the final policy."""
-    snapshots = sorted(
-        (int(path.stem), path) for path in folder.path.glob("stages/*.safetensors") if path.stem.isdecimal()
-    )
+    snapshots = stages_of(folder.path)
     final = {"final policy": folder.policy_path} if folder.policy_path.exists() else {}
     last = len(snapshots) - 1
     picks = sorted({round(index * last / (MAPPED_STAGES - 1)) for index in range(MAPPED_STAGES)}) if snapshots else []

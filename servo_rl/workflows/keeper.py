@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from servo_rl.monitor import Monitor
 from servo_rl.policy import Policy
-from servo_rl.policy.file import save_policy
+from servo_rl.policy.file import save_policy, stage_path
 from servo_rl.workflows.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -28,6 +28,6 @@ class PolicyKeeper:
             save_policy(policy, self._folder.policy_path)
             self._monitor.outcome["policy"] = str(self._folder.policy_path)
         if learned.stopped or (is_new and learned.steps >= self._next_stage_steps):
-            save_policy(policy, self._folder.path / "stages" / f"{learned.steps}.safetensors")
+            save_policy(policy, stage_path(self._folder.path, learned.steps))
             self._next_stage_steps = STAGE_SPACING * learned.steps
         self._saved = learned.policy

@@ -78,7 +78,7 @@ class _Account:
 
     def __init__(self, folder: RunFolder, connect: Connector) -> None:
         self._folder, self._connect = folder, connect
-        try:
+        try:  # adding nothing proves that each figure is a number, before the servo moves
             self._earlier_wear = {name: Wear(**wear) + Wear() for name, wear in folder.record.get("wear", {}).items()}
         except (AttributeError, TypeError):
             raise SetupError(f'The "wear" in {folder.path / "run.json"} is damaged. Remove it to resume.') from None

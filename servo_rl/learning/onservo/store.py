@@ -18,7 +18,7 @@ from servo_rl.learning.onservo.episode import Episode, load_episode, save_episod
 from servo_rl.learning.onservo.student import Student
 from servo_rl.policy import Network, Policy
 from servo_rl.policy.file import FILE_NAME as POLICY_FILE
-from servo_rl.policy.file import save_policy
+from servo_rl.policy.file import save_policy, stage_path
 from servo_rl.recording import Log
 
 FORMAT_VERSION = 1
@@ -111,7 +111,7 @@ class Store:
         self._save(network, self._path / POLICY_FILE)
 
     def keep_stage(self, network: Network) -> None:
-        self._save(network, self._path / "stages" / f"{self.standing.steps}.safetensors")
+        self._save(network, stage_path(self._path, self.standing.steps))
 
     def save_standing(self) -> None:
         self.standing.seconds = self.seconds
