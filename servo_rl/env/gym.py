@@ -118,4 +118,4 @@ def _degrees(angle_rad: Array) -> float | Array:
     """Rounded, so that a goal of 30 comes back from radians as 30."""
     if angle_rad.size == 1:
         return round(math.degrees(angle_rad[0, 0]), DEGREE_DIGITS)
-    return np.degrees(angle_rad[0]).round(DEGREE_DIGITS)
+    return np.asarray(np.degrees(angle_rad[0]).round(DEGREE_DIGITS))
