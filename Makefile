@@ -20,6 +20,7 @@ lint: .venv/installed-lint
 
 benchmarks: .venv/installed-test
 	$(INSTALL) --requirement benchmarks/requirements.txt
+	$(INSTALL) --ignore-requires-python --no-deps better-actuator-models==1.0.2 colorama
 	$(BIN)/python -m benchmarks $(TOPICS)
 
 .venv/installed: pyproject.toml constraints.txt

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from servo_rl.errors import Interrupted, SafetyStop, ServoRLError
-from servo_rl.events import Ended, Event, Started
+from servo_rl.events import Ended, Event, Started, State
 
 QUEUE_LENGTH = 10_000
 
@@ -22,18 +22,6 @@ def stopped_by_operator() -> SafetyStop:
     return SafetyStop("stop key", "Stopped by the stop key.")
 
 
-def ending_of(error: BaseException) -> tuple[str, Ended]:
-    """The short name of why a run stopped, and the event that says so."""
-    if isinstance(error, Quit):
-        return "quit", Ended("Saved and quit.", 0)
-    if isinstance(error, KeyboardInterrupt):
-        exit_code = error.exit_code if isinstance(error, Interrupted) else 128 + signal.SIGINT
-        return "interrupted", Ended(f"Interrupted by {signal.Signals(exit_code - 128).name}.", exit_code)
-    if isinstance(error, ServoRLError):
-        return error.cause if isinstance(error, SafetyStop) else "error", Ended(str(error), error.exit_code)
-    return "error", Ended(f"{type(error).__name__}: {error}", SafetyStop.exit_code)
-
-
 def drain(queue: deque[Event]) -> list[Event]:
     """Take what is in a subscriber's queue now, while other threads may add to it."""
     return [queue.popleft() for _ in range(len(queue))]
@@ -44,6 +32,7 @@ class Monitor:
 
     def __init__(self) -> None:
         self._queues: list[deque[Event]] = []
+        self._has_armed = False
         self.stop_hooks: list[Callable[[], None]] = []  # an armed backend adds one that cuts torque at once
         self.stopping = threading.Event()
         self.quitting = threading.Event()
@@ -63,6 +52,8 @@ class Monitor:
         return queue
 
     def emit(self, event: Event) -> None:
+        if isinstance(event, State) and event.torque == "on":
+            self._has_armed = True
         for queue in self._queues:
             queue.append(event)
 
@@ -73,10 +64,23 @@ class Monitor:
         try:
             yield
         except BaseException as error:
-            self.outcome["stopped"], ended = ending_of(error)
+            self.outcome["stopped"], ended = self.ending_of(error)
             self.emit(ended)
             raise
         self.emit(Ended("Done.", 0))
+
+    def ending_of(self, error: BaseException) -> tuple[str, Ended]:
+        """The short name of why a run stopped, and the event that says so."""
+        if isinstance(error, Quit):
+            return "quit", Ended("Saved and quit.", 0)
+        if isinstance(error, KeyboardInterrupt):
+            exit_code = error.exit_code if isinstance(error, Interrupted) else 128 + signal.SIGINT
+            return "interrupted", Ended(f"Interrupted by {signal.Signals(exit_code - 128).name}.", exit_code)
+        if isinstance(error, ServoRLError):
+            # Code 2 promises that nothing moved, so after arming even a full disk counts as a stop.
+            exit_code = max(error.exit_code, SafetyStop.exit_code) if self._has_armed else error.exit_code
+            return error.cause if isinstance(error, SafetyStop) else "error", Ended(str(error), exit_code)
+        return "error", Ended(f"{type(error).__name__}: {error}", SafetyStop.exit_code)
 
     def stop(self) -> None:
         """The stop key. It acts from the caller's thread, whatever the run is busy with."""

@@ -6,13 +6,12 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from typing import Any
 
 import typer
 
 from servo_rl.errors import Interrupted, ServoRLError, SetupError
 from servo_rl.hardware.system import ENDING_SIGNALS
-from servo_rl.monitor import Monitor, Quit, ending_of
+from servo_rl.monitor import Monitor, Quit
 from servo_rl.ui.words import printable
 
 
@@ -37,15 +36,15 @@ def session(as_json: bool, *, live: bool = False, keys: bool = True) -> Iterator
         raise
     except ModuleNotFoundError as error:
         missing = SetupError(f"This needs {error.name}, which is not installed. Run `pip install .` in the clone.")
-        raise typer.Exit(_report_failure(missing, monitor.outcome, as_json)) from None
+        raise typer.Exit(_report_failure(missing, monitor, as_json)) from None
     except (Exception, KeyboardInterrupt) as error:
-        raise typer.Exit(_report_failure(error, monitor.outcome, as_json)) from None
+        raise typer.Exit(_report_failure(error, monitor, as_json)) from None
     if as_json:
         print(json.dumps(monitor.outcome), flush=True)
 
 
-def _report_failure(error: BaseException, outcome: dict[str, Any], as_json: bool) -> int:
-    cause, ended = ending_of(error)
+def _report_failure(error: BaseException, monitor: Monitor, as_json: bool) -> int:
+    outcome, (cause, ended) = monitor.outcome, monitor.ending_of(error)
     with suppress(OSError):  # after a hang-up there is no terminal to tell
         if not isinstance(error, ServoRLError | Quit | KeyboardInterrupt):
             traceback.print_exception(error)

@@ -139,7 +139,8 @@ class Task:
         if not (np.abs(self.scaled(goal_rad)) <= 1 + 1e-9).all():
             ends_deg = np.degrees([self.centre_rad - self.half_range_rad, self.centre_rad + self.half_range_rad]).T
             ranges = " and ".join(f"{low:g}° to {high:g}°" for low, high in ends_deg)
-            raise SetupError(f"The goal {goal_deg} is outside the range. Choose one within {ranges}.")
+            given = ", ".join(f"{angle:g}°" for angle in np.degrees(goal_rad[0]))
+            raise SetupError(f"The goal {given} is outside the range. Choose one within {ranges}.")
         return np.asarray(goal_rad)
 
     def _shortest_fair_episode_s(self) -> float:

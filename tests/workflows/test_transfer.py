@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.shield import lever
 from benchmarks.transfer import cogging_and_drift, transfer
+from servo_rl import SetupError
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.bench.twin import Member, Twin
 from tests.commands import BENCH, emulator_process, invoke, outcome_of
@@ -84,3 +85,12 @@ def test_a_simulated_policy_drives_a_different_servo_in_another_process(task, ep
     with emulator_process("--bench", "bench.toml", "--motor-scale", 1.15, "--friction-scale", 1.15) as port:
         on_servo = ("--backend", "servo", "--bench", "bench.toml", "--port", port)
         assert outcome_of("eval", policy, *on_servo, "--episodes", episodes)["solved"]
+
+
+def test_a_failure_after_the_servo_has_moved_does_not_claim_that_nothing_did(monkeypatch):
+    def full_disk(log, path):
+        raise SetupError(f"Cannot write {path}: No space left on device.")
+
+    monkeypatch.setattr("servo_rl.workflows.run_folder.save_log", full_disk)
+    outcome = outcome_of("transfer", "reach", "--bench", "bench.toml", "--backend", "mock", exit_code=3)
+    assert "No space left" in outcome["message"]
