@@ -9,12 +9,16 @@ from servo_rl.backend import Array, Backend, Mask, Reading
 from servo_rl.env.motion import MotionReporter
 from servo_rl.errors import SetupError
 from servo_rl.monitor import Monitor
+from servo_rl.safety.health import NOISE_COUNTS
 from servo_rl.tasks.base import Observation, Task
 
 STILL_FOR_S = 0.16  # longer than any delay, so a move that has not begun is not taken for one that has ended
-STILL_COUNTS = 1.5
+STILL_GOAL_COUNTS = 1.5
 SLOWEST_SETTLING_S = 2.0
 HANGING_STILL_FOR_S, SLOWEST_HANGING_S = 0.6, 20.0
+TOPPLING_S = 3.0  # for a push to grow to full effort
+FALLING_RAD_S = 0.5
+MOST_TOPPLES = 3  # it may swing round and stop at the top again
 
 
 class Episodes:
@@ -47,7 +51,7 @@ class Episodes:
         pose_rad[which] = task.draw_pose(self.rng, int(which.sum()), self.training)
         self.reading = self.backend.reset(pose_rad if repose else None, which)
         if task.continuous and not repose:
-            self._wait_until_still(np.zeros_like(pose_rad), HANGING_STILL_FOR_S, SLOWEST_HANGING_S)
+            self._let_hang()
         if self.recording is not None:
             self.recording[:] = [self.reading]
         self.paused_since_reset = False
@@ -80,15 +84,39 @@ class Episodes:
         # Infinity must reach the shield as what it is, not as a full-scale command.
         return np.where(np.isfinite(values), values.clip(-1, 1), np.nan)
 
+    def _let_hang(self) -> None:
+        """Friction can hold a pendulum near the top with no drive at all, and an episode from there proves nothing."""
+        pushable = self.task.control != "position"
+        for _ in range(MOST_TOPPLES):
+            if pushable:
+                self._topple()
+            self._wait_until_still(np.zeros_like(self.reading.angle_rad), HANGING_STILL_FOR_S, SLOWEST_HANGING_S)
+            if not (pushable and self._way_down().any()):
+                return
+
+    def _topple(self) -> None:
+        """Push harder and harder, but only while it does not fall by itself."""
+        bench = self.task.bench
+        full_push = bench.limits.max_effort if self.task.control == "pwm" else np.array(bench.max_current_a)
+        for share in np.linspace(0, 1, math.ceil(TOPPLING_S * bench.rate_hz)):
+            if not (way := self._way_down()).any():
+                return
+            self._tick(way * share * full_push * (np.abs(self.reading.speed_rad_s) < FALLING_RAD_S))
+
+    def _way_down(self) -> Array:
+        """The sign of the shorter way to the bottom for a pendulum above level, and 0 for one below."""
+        lifted_rad = self.reading.angle_rad - [joint.resting_rad for joint in self.task.bench.joints]
+        return np.where(np.cos(lifted_rad) < 0, np.copysign(1.0, -np.sin(lifted_rad)), 0.0)
+
     def _wait_until_still(self, request: Array, still_for_s: float, longest_s: float) -> None:
         bench = self.task.bench
-        tolerance_rad = STILL_COUNTS * bench.rad_per_count
+        noise_rad, creep_rad = NOISE_COUNTS * bench.rad_per_count, STILL_GOAL_COUNTS * bench.rad_per_count
         anchor_rad, goal_anchor = self.reading.angle_rad, np.full_like(request, np.inf)
         still_s = np.zeros(len(request))
         for _ in range(math.ceil(longest_s * bench.rate_hz)):
             reading = self._tick(request)
             setpoint = reading.command.setpoint if reading.command else request
-            moved = np.maximum(np.abs(reading.angle_rad - anchor_rad), np.abs(setpoint - goal_anchor)) > tolerance_rad
+            moved = (np.abs(reading.angle_rad - anchor_rad) > noise_rad) | (np.abs(setpoint - goal_anchor) > creep_rad)
             anchor_rad = np.where(moved, reading.angle_rad, anchor_rad)
             goal_anchor = np.where(moved, setpoint, goal_anchor)
             still_s = np.where(moved.any(axis=1), 0.0, still_s + bench.period_s)

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from itertools import cycle
+
 import gymnasium
 import numpy as np
 import pytest
@@ -5,8 +8,9 @@ import pytest
 from servo_rl import SetupError
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.bench.file import parse_bench
-from servo_rl.env.backends import Connector
+from servo_rl.env.backends import Connector, closing
 from servo_rl.env.comparison import Trial
+from servo_rl.env.episodes import Episodes
 from servo_rl.tasks import TASKS, Arm, Reach, Settle, SwingUp, Track, find_task
 
 
@@ -101,6 +105,38 @@ def test_wear_is_counted_from_the_shafts_motion():
     )
     assert rollouts.reversals[0] == 4
     assert rollouts.travel_rad[0] == pytest.approx(np.abs(np.diff(rollouts.angle_rad[0, :, 0])).sum())
+
+
+@pytest.mark.parametrize("control", ["pwm", "current"])
+@pytest.mark.parametrize("start_deg", [180, 176, -535])
+def test_a_pendulum_that_friction_holds_upright_is_tipped_over_before_an_episode(control, start_deg):
+    servo = {"model": "XL330-M288", "continuous": True, "load": {"mass_kg": 0.03, "length_m": 0.1, "vertical": True}}
+    bench = parse_bench({"servo": [servo]})
+    with closing(Connector("mock")(bench, control)) as backend:
+        backend.reset(np.radians([[start_deg]]))
+        episodes = Episodes(SwingUp(bench, control), backend)
+        episodes.reset(repose=False)
+    assert np.cos(episodes.reading.angle_rad.item()) > 0.7
+
+
+def test_a_flickering_encoder_does_not_lengthen_a_move():
+    bench = builtin_bench()
+
+    def seconds_of_a_move(flicker_counts):
+        backend, signs = Connector("fast")(bench, "position"), cycle([1, -1])
+        exact_step = backend.step
+
+        def step(request):
+            reading = exact_step(request)
+            return replace(reading, angle_rad=reading.angle_rad + next(signs) * flicker_counts * bench.rad_per_count)
+
+        backend.step = step
+        episodes = Episodes(Reach(bench), backend, seed=0)
+        episodes.reset()
+        episodes.step([0.5])
+        return episodes.reading.time_s
+
+    assert seconds_of_a_move(1) < seconds_of_a_move(0) + 0.3
 
 
 def test_the_swing_up_pendulum_cannot_be_lifted_directly():
