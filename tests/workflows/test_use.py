@@ -109,5 +109,5 @@ def test_scan_calibrate_and_run_need_no_heavy_library_and_wear_is_recorded():
             result = subprocess.run(light, capture_output=True, text=True, check=False)
             assert result.returncode == 0, result.stderr
     travel_deg = outcome_of("wear", "--bench", "new.toml")["servos"]["wrist"]["travel_deg"]
-    assert travel_deg == pytest.approx(30, abs=4)
+    assert travel_deg == pytest.approx(60, abs=6)  # to the goal, and back to put the undeclared load down
     assert "Left today" in invoke("wear", "--bench", "new.toml").stdout
