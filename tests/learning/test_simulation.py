@@ -157,7 +157,7 @@ def test_a_bad_reward_gets_a_clear_error(reward):
 
 @pytest.mark.skipif(not bullet_available(), reason="needs PyBullet")
 def test_it_learns_in_pybullet():
-    task, errors_deg = builtin("settle"), []
+    task, errors_deg = builtin("track"), []
     changes = {"n_envs": 48, "eval_steps": 10**6}
     train(
         task,
