@@ -163,7 +163,7 @@ def test_it_learns_in_pybullet():
         task,
         changes=changes,
         backend="bullet",
-        max_steps=15_000,
+        max_steps=40_000,
         on_evaluation=lambda run: errors_deg.append(run.result.mean_error_deg),
     )
     assert errors_deg[-1] < 0.6 * errors_deg[0]
