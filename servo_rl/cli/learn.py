@@ -44,6 +44,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Learn a task until it is solved and has stopped improving."""
+    from servo_rl.workflows.goals import angles_deg
     from servo_rl.workflows.train import train
     from servo_rl.workflows.train_request import TrainRequest
 
@@ -55,7 +56,7 @@ def train(
             control=control,
             bench=bench,
             port=port,
-            goal_deg=None if goal is None else _angles_deg(goal),
+            goal_deg=None if goal is None else angles_deg(goal),
             assignments=tuple(assignments or ()),
             settings=settings,
             max_steps=steps,
@@ -139,15 +140,6 @@ def _say_trained(outcome: dict[str, Any]) -> None:
     if outcome.get("kept_original"):
         say("Nothing beat the policy that it started from, so that one was kept.")
     say(f"Policy: {outcome['policy']}")
-
-
-def _angles_deg(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(float(part) for part in text.replace(",", " ").split())
-    except ValueError:
-        raise SetupError(
-            f"--goal takes an angle in degrees for each joint, such as 30 or 20,-45, not {text!r}."
-        ) from None
 
 
 def _seconds(text: str) -> float:

@@ -153,4 +153,4 @@ class Coach(BaseCallback):
 
     def _learning_rate(self, _progress: float) -> float:
         settings = self._settings
-        return self._polishing * settings.learning_rate / (1 + self.model.num_timesteps / settings.half_rate_steps)
+        return self._polishing * settings.learning_rate_after(self.model.num_timesteps)

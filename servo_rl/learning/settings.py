@@ -31,6 +31,9 @@ class CommonSettings:
     patience: int = Field(4, ge=1, description="Evaluations without a gain after which a solved run stops.")
     max_steps: int = Field(20_000_000, ge=1, description="The cap on steps when --steps and --max-time give none.")
 
+    def learning_rate_after(self, steps: int) -> float:
+        return self.learning_rate / (1 + steps / self.half_rate_steps)
+
 
 @dataclass(frozen=True, kw_only=True, config=CONFIG)
 class PPOSettings(CommonSettings):

@@ -35,6 +35,11 @@ def find_task(name: str) -> type[Task]:
     return subclasses[class_name]
 
 
+def own_task_name(name: str) -> str | None:
+    """`name` if it is that of a user's task, for the record of a run or a policy."""
+    return None if name.lower() in TASKS else name
+
+
 def _run_file(path: Path) -> dict[str, object]:
     spec = importlib.util.spec_from_file_location(f"servo_rl_user_{path.stem}", path)
     if not (path.is_file() and spec and spec.loader):

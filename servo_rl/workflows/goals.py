@@ -20,9 +20,15 @@ LONGEST_LINE = 200
 READ_AHEAD_LINES = 1000
 
 
+def angles_deg(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.replace(",", " ").split())
+    except ValueError:
+        raise SetupError(f"A goal is an angle in degrees for each joint, such as 30 or 20,-45, not {text!r}.") from None
+
+
 def parse_goal(text: str, task: Task) -> Array:
-    """Degrees, one number for each joint, between commas or spaces."""
-    return task.goal_from_degrees(text.replace(",", " ").split())
+    return task.goal_from_degrees(angles_deg(text))
 
 
 class Goals:

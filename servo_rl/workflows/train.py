@@ -19,7 +19,7 @@ from servo_rl.learning.settings import Algo, changed, parse_assignments
 from servo_rl.monitor import Monitor
 from servo_rl.policy import Policy
 from servo_rl.policy.file import load_policy
-from servo_rl.tasks import TASKS, find_task
+from servo_rl.tasks import TASKS, find_task, own_task_name
 from servo_rl.tasks.rehearsal import rehearse
 from servo_rl.workflows.keeper import PolicyKeeper
 from servo_rl.workflows.run_folder import RunFolder
@@ -75,7 +75,7 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> Plan:
     settings = changed(settings, parse_assignments(request.assignments))
     if backend == "bullet":
         Connector(backend)(bench, task.control).close()  # a missing PyBullet or a bad URDF must not cost a folder
-    own_task = None if task_class in TASKS.values() else request.task
+    own_task = own_task_name(request.task)
     return Plan(task, own_task, bench, backend, settings, request.seed or 0, goal_rad, start)
 
 

@@ -20,7 +20,7 @@ from servo_rl.policy.file import save_policy
 from servo_rl.recording import Log
 from servo_rl.servos.models import Control
 from servo_rl.sim.bullet_client import bullet_available
-from servo_rl.tasks import TASKS, Task, find_task
+from servo_rl.tasks import Task, find_task, own_task_name
 from servo_rl.tasks.rehearsal import rehearse
 from servo_rl.workflows.identify import identify
 from servo_rl.workflows.keeper import PolicyKeeper
@@ -58,7 +58,7 @@ class Transfer:
         self._task = find_task(request.task)(self.bench, request.control)
         rehearse(self._task)
         self._settings = recipe(self._task, request.algo)
-        self._own_task = None if type(self._task) in TASKS.values() else request.task
+        self._own_task = own_task_name(request.task)
         servo(self.bench, self._task.control).close()  # refuses what it can without a port, before a folder is made
         self._logs: list[Log] = []
         self._on_servo: Trial | None = None

@@ -56,7 +56,7 @@ class Student:
         The step size falls within each call, so the policy that goes to the servo has settled.
         """
         settings = self._settings
-        rate = settings.learning_rate / (1 + run_steps / settings.half_rate_steps)
+        rate = settings.learning_rate_after(run_steps)
         updates_per_step = settings.gradient_steps if isinstance(settings, SACSettings) else settings.n_epochs
         rounds = math.ceil(worth_steps * updates_per_step / UPDATES_PER_ROUND)
         with self._threads.limit(limits=1), np.errstate(all="ignore"):  # divergence is reported below
