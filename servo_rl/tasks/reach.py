@@ -9,6 +9,7 @@ from servo_rl.tasks.base import Task
 
 TOLERANCE = 0.05
 MOVES = 10
+FAR_SHARE, FAR_GOALS = 0.4, (0.75, 0.95)  # of drills, and of the range
 
 
 class Reach(Task):
@@ -29,6 +30,14 @@ class Reach(Task):
 
     def features(self) -> dict[str, Array]:
         return {"position": self.scaled(self.angle_rad), "goal": self.scaled(self.goal_rad)}
+
+    def draw_goal(self, rng: np.random.Generator, count: int) -> Array:
+        goal_rad = super().draw_goal(rng, count)
+        if not self.drills:
+            return goal_rad
+        # Near the ends a load leaves no room for error, so training practises there more.
+        far = rng.choice([-1, 1], goal_rad.shape) * rng.uniform(*FAR_GOALS, goal_rad.shape)
+        return np.where(rng.random(goal_rad.shape) < FAR_SHARE, self.centre_rad + far * self.half_range_rad, goal_rad)
 
     def request(self, action: Array) -> Array:
         return self.centre_rad + action * self.half_range_rad

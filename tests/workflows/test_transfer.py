@@ -6,10 +6,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks.shield import lever
+from benchmarks.support.truth import true_episodes
 from benchmarks.transfer import cogging_and_drift, transfer
-from servo_rl import SetupError
+from servo_rl import SetupError, load_policy
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.bench.twin import Member, Twin
+from servo_rl.hardware.emulator import EmulatedBus
+from servo_rl.workflows.emulate import Scales
 from tests.commands import BENCH, emulator_process, invoke, outcome_of
 
 FAMILY_LOADS_KG = {"XL-320": 0.03, "AX-12A": 0.15, "MX-64": 0.15, "STS3215": 0.15}
@@ -85,6 +88,15 @@ def test_a_simulated_policy_drives_a_different_servo_in_another_process(task, ep
     with emulator_process("--bench", "bench.toml", "--motor-scale", 1.15, "--friction-scale", 1.15) as port:
         on_servo = ("--backend", "servo", "--bench", "bench.toml", "--port", port)
         assert outcome_of("eval", policy, *on_servo, "--episodes", episodes)["solved"]
+
+
+def test_a_simulated_reach_policy_gets_to_the_far_goals_of_a_weaker_servo():
+    bench = builtin_bench()
+    weaker = Scales(motor=0.85, friction=0.85, load=1).true_actuator(bench.joints[0].actuator)
+    policy = load_policy(outcome_of("train", "reach")["policy"])
+    task = policy.task_for(bench)
+    misses = true_episodes(EmulatedBus.from_bench(bench, [weaker]), task, policy, count=300, seed=0).misses
+    assert task.succeeded(misses, None).mean() >= 0.97
 
 
 def test_a_failure_after_the_servo_has_moved_does_not_claim_that_nothing_did(monkeypatch):
