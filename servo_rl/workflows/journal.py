@@ -83,9 +83,11 @@ def _write(monitor: Monitor, queue: deque[Event], path: Path, finished: threadin
             while not last_pass:
                 last_pass = finished.wait(FLUSH_EVERY_S)
                 events = drain(queue)
-                if live.tell() > LIVE_BYTES:
+                fleeting = [event for event in events if isinstance(event, FLEETING)]
+                # The latest motion stays until there is newer, so that a slow reader still gets it.
+                if live.tell() > (LIVE_BYTES if fleeting else 2 * LIVE_BYTES):
                     live.truncate(live.seek(len(HEADER)))
-                _append(live, [*(event for event in events if isinstance(event, FLEETING)), Heartbeat()])
+                _append(live, [*fleeting, Heartbeat()])
                 _append(record, sieve.lasting(events))
     except OSError as error:
         monitor.emit(Notice(f"Events are no longer saved to {path}: {error.strerror}.", "warning"))

@@ -70,6 +70,13 @@ def test_a_follower_keeps_up_with_motion_that_never_fills_the_disk(path):
     assert path.stat().st_size < 100
 
 
+def test_a_slow_follower_still_gets_the_latest_motion(path):
+    with journal(monitor := Monitor(), path):
+        monitor.emit(last := events.Motion(["elbow" * (LIVE_BYTES // 5)], [0], [0], [None]))
+        time.sleep(0.5)
+        follow_until(Follower(path), last)
+
+
 def test_a_resumed_run_survives_a_torn_or_damaged_line(path):
     record(path, LASTING[:2])
     with path.open("ab") as file:
