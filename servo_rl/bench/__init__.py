@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,17 @@ from servo_rl.servos.control import MODES, Control
 from servo_rl.servos.models import Gains, ServoModel
 from servo_rl.servos.parameters import Actuator, Load
 
+REST_SLACK_RAD = math.radians(3)  # how far past its range a joint may lie in the rest pose
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the shield and the health checks hold a servo to."""
+
+    max_speed_rad_s: float
+    max_effort: float
+    max_temp_c: float
+
 
 @dataclass(frozen=True)
 class Joint:
@@ -26,7 +37,7 @@ class Joint:
     name: str
     id: int
     model: ServoModel
-    zero: int  # encoder count at 0 rad
+    zero: int  # the encoder's own count at 0 rad, whatever homing offset the servo holds
     direction: int  # +1 or -1
     low_rad: float  # infinite for a continuous joint
     high_rad: float
@@ -36,6 +47,9 @@ class Joint:
     link: Link  # its own link, by the bench's keys
     supported: bool  # something catches the load when torque goes off
     twin: Twin | None
+    limits: Limits
+    rest_rad: float | None = None  # where it is parked, if that is not just where its load hangs
+    held: bool = False  # kept still under torque, and no part of the task
     other_gain_ratio: float = 1.0  # in training, some rigs' position loops are this much stiffer
 
     @property
@@ -45,6 +59,19 @@ class Joint:
     @property
     def middle_rad(self) -> float:
         return 0.0 if self.continuous else (self.low_rad + self.high_rad) / 2
+
+    @property
+    def range_counts(self) -> tuple[float, float]:
+        """The ends of the range as the encoder would count them if it never rolled over, the lower first."""
+        low, high = sorted(
+            self.zero + self.direction * end_rad / self.model.rad_per_count for end_rad in (self.low_rad, self.high_rad)
+        )
+        return low, high
+
+    @property
+    def crosses_rollover(self) -> bool:
+        low, high = self.range_counts
+        return low < -0.5 or high > self.model.counts + 0.5
 
     @property
     def range_text(self) -> str:
@@ -73,15 +100,6 @@ class Joint:
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What the shield and the health checks hold every servo to."""
-
-    max_speed_rad_s: float
-    max_effort: float
-    max_temp_c: float
-
-
-@dataclass(frozen=True)
 class Budget:
     """Per servo per day."""
 
@@ -99,11 +117,13 @@ class Bench:
     port: str | None
     baud: int
     rate_hz: float
-    limits: Limits
     budget: Budget
     description: Mechanism | None = field(default=None, compare=False)  # from a URDF or MJCF file
     described_ranges: tuple[str, ...] = ()  # the servos whose range is only the description's
     path: Path | None = field(default=None, compare=False)  # None for a built-in bench
+    robot: str | None = None  # the built-in robot that `description` is
+    table_m: float | None = None  # the table's height in the base's frame
+    touched: bool = False  # `calibrate --touch` has corrected the zeros and the table's height
 
     @cached_property
     def mechanism(self) -> Mechanism:
@@ -133,8 +153,9 @@ class Bench:
 
     @cached_property
     def resting_rad(self) -> NDArray[np.float64]:
-        """Per joint: where its load hangs, or the nearest angle to that within its range."""
-        low_rad, high_rad = self.ranges_rad
+        """Per joint: its `rest_rad`, or else the nearest angle within its range to where its load hangs."""
+        ends_rad = [(j.low_rad, j.high_rad) if j.rest_rad is None else (j.rest_rad, j.rest_rad) for j in self.joints]
+        low_rad, high_rad = np.array(ends_rad).T
         return self.mechanism.rest_pose(np.clip(0.0, low_rad, high_rad), 0.0, low_rad, high_rad)
 
     @property
@@ -147,9 +168,33 @@ class Bench:
         return np.array([joint.model.rad_per_count for joint in self.joints])
 
     @property
+    def held(self) -> NDArray[np.bool_]:
+        return np.array([joint.held for joint in self.joints])
+
+    @property
+    def max_speed_rad_s(self) -> NDArray[np.float64]:
+        return np.array([joint.limits.max_speed_rad_s for joint in self.joints])
+
+    @property
+    def max_effort(self) -> NDArray[np.float64]:
+        return np.array([joint.limits.max_effort for joint in self.joints])
+
+    @property
+    def limits(self) -> Limits:
+        """The highest that any joint has of each. Each joint is held to its own."""
+        return Limits(*map(max, zip(*(astuple(joint.limits) for joint in self.joints), strict=True)))
+
+    def with_speed_limits(self, max_speed_rad_s: NDArray[np.float64]) -> "Bench":
+        joints = (
+            replace(joint, limits=replace(joint.limits, max_speed_rad_s=speed_rad_s))
+            for joint, speed_rad_s in zip(self.joints, max_speed_rad_s.tolist(), strict=True)
+        )
+        return replace(self, joints=tuple(joints))
+
+    @property
     def max_current_a(self) -> list[float]:
         """Per joint: what a stalled servo draws at the effort limit."""
-        return [self.limits.max_effort * joint.supply_v / joint.actuator.resistance_ohm for joint in self.joints]
+        return [joint.limits.max_effort * joint.supply_v / joint.actuator.resistance_ohm for joint in self.joints]
 
     def without_emulated_twins(self) -> "Bench":
         """The bench as it is known for a real servo."""
@@ -165,3 +210,8 @@ class Bench:
                     f"The {joint.model.name} ({joint.name!r}) cannot use {control} control: {reason}. "
                     f"Use {' or '.join(joint.model.controls)} control."
                 )
+
+
+def one_or_each(per_joint: NDArray[np.float64]) -> float | NDArray[np.float64]:
+    """One number where the joints all have the same."""
+    return float(per_joint[0]) if (per_joint == per_joint[0]).all() else per_joint

@@ -7,14 +7,15 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from servo_rl.bench import Bench, Budget, Joint, Limits
+from servo_rl.bench import REST_SLACK_RAD, Bench, Budget, Joint, Limits
 from servo_rl.bench.mounting import Mounting, mount
-from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, ServoTable, Table
+from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, LimitsTable, ServoTable, Table
 from servo_rl.bench.twin import Twin, load_twin
 from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.files import read_toml
 from servo_rl.mechanism import MOST_JOINTS
 from servo_rl.servos.models import GAIN_REGISTERS, Gains, ServoModel, find_model
+from servo_rl.servos.registers import Reg
 
 MIN_SPAN_DEG = 10.0
 
@@ -47,7 +48,7 @@ def _explain(problem: ErrorDetails) -> str:
         return f"{key} = {shortened(repr(problem['input']))}: {problem['msg'].replace('Input should', 'it should')}."
     keys_by_table = _keys_by_table(BenchTable, "")
     name, table = str(place[-1]), ".".join(part for part in place[:-1] if isinstance(part, str))
-    if home := next((other for other, keys in keys_by_table.items() if name in keys), None):
+    if home := next((other for other, keys in reversed(keys_by_table.items()) if other and name in keys), None):
         return f"unknown key {key}. Move {name} under [{home}]."
     if name in keys_by_table[""]:
         return f"unknown key {key}. Move {name} to the top of the file, above every table."
@@ -76,18 +77,28 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
         values = [getattr(joint, key) for joint in joints]
         if twice := [value for value in values if values.count(value) > 1]:
             raise SetupError(f"two servos have the {key} {twice[0]!r}. Give each its own {key}.")
-    limits = table.limits
+    if all(joint.held for joint in joints):
+        raise SetupError("every servo has hold = true, which leaves nothing to move. Remove it from one.")
     return Bench(
         joints=tuple(joints),
         port=table.port,
         baud=table.baud or joints[0].model.factory_baud,
         rate_hz=table.rate_hz,
-        limits=Limits(math.radians(limits.max_speed_deg_s), limits.max_effort, limits.max_temp_c),
         budget=Budget(**table.budget.model_dump()),
         description=description,
         described_ranges=tuple(joint.name for joint, each in zip(joints, mountings, strict=True) if each.range_rad),
         path=path,
+        robot=table.robot,
+        table_m=_table_m(table),
+        touched=table.workspace.touched,
     )
+
+
+def _table_m(table: BenchTable) -> float | None:
+    height_m = table.workspace.table_m
+    if height_m is None:
+        return 0.0 if table.robot else None
+    return None if height_m is False else float(height_m)
 
 
 def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder: Path | None) -> Joint:
@@ -95,16 +106,15 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
     zero = model.counts // 2 if servo.zero is None else servo.zero
     if zero >= model.counts:
         raise SetupError(f"zero = {zero} is not a count of the {model.name}. Use 0 to {model.counts - 1}.")
-    supply_v = bench.supply_v or model.nominal_v
+    supply_v = servo.supply_v or bench.supply_v or model.nominal_v
     lowest_v, highest_v = model.supply_range_v
     if not lowest_v <= supply_v <= highest_v:
         raise SetupError(
             f"supply_v = {supply_v:g} is outside the {model.name}'s rating. Use {lowest_v} to {highest_v}."
         )
-    if bench.limits.max_temp_c > model.max_temp_c:
-        raise SetupError(
-            f"limits.max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less."
-        )
+    limits = bench.limits.model_copy(update=servo.model_dump(include=set(LimitsTable.model_fields), exclude_none=True))
+    if limits.max_temp_c > model.max_temp_c:
+        raise SetupError(f"max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less.")
     low_rad, high_rad = _range_rad(servo, model, zero, mounting.range_rad)
     return Joint(
         name=servo.name or f"{model.name} id {servo.id}",
@@ -120,7 +130,22 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
         link=mounting.link,
         supported=servo.load.supported,
         twin=_twin(twin_folder / servo.twin, model) if servo.twin and twin_folder else None,
+        limits=Limits(math.radians(limits.max_speed_deg_s), limits.max_effort, limits.max_temp_c),
+        rest_rad=_rest_rad(servo, low_rad, high_rad),
+        held=servo.hold,
     )
+
+
+def _rest_rad(servo: ServoTable, low_rad: float, high_rad: float) -> float | None:
+    if servo.rest_deg is None:
+        return None
+    rest_rad = math.radians(servo.rest_deg)
+    if max(low_rad - rest_rad, rest_rad - high_rad) > REST_SLACK_RAD + 1e-9:
+        raise SetupError(
+            f"rest_deg = {servo.rest_deg:g} is over {math.degrees(REST_SLACK_RAD):.0f}° outside the range of "
+            f"{math.degrees(low_rad):.1f}° to {math.degrees(high_rad):.1f}°. Correct it, or run `servo-rl calibrate`."
+        )
+    return rest_rad
 
 
 def _gains(servo: ServoTable, model: ServoModel) -> Gains:
@@ -144,8 +169,12 @@ def _range_rad(
     servo: ServoTable, model: ServoModel, zero: int, described_rad: tuple[float, float] | None
 ) -> tuple[float, float]:
     ends = sorted(math.degrees((count - zero) * model.rad_per_count * servo.direction) for count in (0, model.counts))
+    # Only a homing offset can move the rollover out of the range.
+    can_cross = Reg.HOMING_OFFSET in model.registers
     if described_rad and math.isinf(described_rad[1]):
         return described_rad
+    if described_rad and can_cross and described_rad[1] - described_rad[0] <= math.tau:
+        ends = [-math.inf, math.inf]
     if described_rad:
         low_rad, high_rad = max(described_rad[0], math.radians(ends[0])), min(described_rad[1], math.radians(ends[1]))
         if math.degrees(high_rad - low_rad) < MIN_SPAN_DEG:
@@ -160,7 +189,9 @@ def _range_rad(
     low_deg, high_deg = servo.range_deg
     if high_deg - low_deg < MIN_SPAN_DEG:
         raise SetupError(f"range_deg = {servo.range_deg}: put the lower end first, and span {MIN_SPAN_DEG:g}° or more.")
-    if low_deg < ends[0] or high_deg > ends[1]:
+    if high_deg - low_deg > 360:
+        raise SetupError(f"range_deg = {servo.range_deg} is over a turn. Narrow it, or use continuous = true.")
+    if not can_cross and (low_deg < ends[0] or high_deg > ends[1]):
         raise SetupError(
             f"range_deg = {servo.range_deg} crosses the encoder's rollover: with zero = {zero} it counts from "
             f"{ends[0]:.0f}° to {ends[1]:.0f}°. Narrow the range, or refit the horn so that the middle of the range "

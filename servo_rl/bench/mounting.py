@@ -29,8 +29,15 @@ def mount(table: BenchTable, folder: Path) -> tuple[Mechanism | None, list[Mount
     links: list[Link] = []
     for servo in table.servo:
         links.append(_link(servo, after_vertical=bool(links) and links[-1].vertical))
+    if table.robot and table.urdf:
+        raise SetupError("robot and urdf both describe the rig. Remove one.")
     if not table.urdf:
-        given = {"tip": table.tip, "up": table.up, "joint": any(servo.joint for servo in table.servo)}
+        given = {
+            "robot": table.robot,
+            "tip": table.tip,
+            "up": table.up,
+            "joint": any(servo.joint for servo in table.servo),
+        }
         if key := next((key for key, value in given.items() if value), None):
             raise SetupError(f"{key} refers to a description. Name its file with urdf, or remove {key}.")
         return None, list(map(Mounting, links, declared_loads(links)))

@@ -2,14 +2,19 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic_core import PydanticCustomError
 
 from servo_rl.mechanism import MOST_JOINTS
 from servo_rl.mechanism.description import Up
 
 FORMAT_VERSION = 1
+FARTHEST_TABLE_M = 4.0
 
 PathText = Annotated[str, Field(max_length=4096)]
+SpeedLimit = Annotated[float, Field(ge=5, le=3000)]
+EffortLimit = Annotated[float, Field(ge=0.01, le=1)]
+TemperatureLimit = Annotated[float, Field(ge=25)]
 
 
 class Table(BaseModel):
@@ -48,6 +53,12 @@ class ServoTable(Table):
     direction: Literal[1, -1] = 1
     range_deg: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     continuous: bool = False
+    rest_deg: float | None = Field(default=None, ge=-720, le=720)
+    hold: bool = False
+    supply_v: float | None = Field(default=None, gt=0)
+    max_speed_deg_s: SpeedLimit | None = None
+    max_effort: EffortLimit | None = None
+    max_temp_c: TemperatureLimit | None = None
     link_m: float | None = Field(default=None, gt=0, le=2)
     twin: PathText | None = None
     load: LoadTable = LoadTable()
@@ -57,9 +68,23 @@ class ServoTable(Table):
 class LimitsTable(Table):
     """`[limits]`."""
 
-    max_speed_deg_s: float = Field(default=180.0, ge=5, le=3000)
-    max_effort: float = Field(default=0.5, ge=0.01, le=1)
-    max_temp_c: float = Field(default=60.0, ge=25)
+    max_speed_deg_s: SpeedLimit = 180.0
+    max_effort: EffortLimit = 0.5
+    max_temp_c: TemperatureLimit = 60.0
+
+
+class WorkspaceTable(Table):
+    """`[workspace]`."""
+
+    table_m: float | bool | None = None
+    touched: bool = False
+
+    @field_validator("table_m", mode="plain")
+    @classmethod
+    def _height_or_false(cls, value: object) -> object:
+        if value is False or (isinstance(value, int | float) and value is not True and abs(value) <= FARTHEST_TABLE_M):
+            return value
+        raise PydanticCustomError("table", f"it should be a height within {FARTHEST_TABLE_M:g} m, or false for none")
 
 
 class BudgetTable(Table):
@@ -79,9 +104,11 @@ class BenchTable(Table):
     baud: int | None = Field(default=None, gt=0)
     rate_hz: float = Field(default=25.0, ge=20, le=500)  # slower, and the shield could not brake in time
     supply_v: float | None = Field(default=None, gt=0)
+    robot: str | None = Field(default=None, min_length=1, max_length=100)
     urdf: PathText | None = None
     up: Up | None = None
     tip: str | None = Field(default=None, min_length=1, max_length=100)
     servo: list[ServoTable] = Field(min_length=1, max_length=MOST_JOINTS)
+    workspace: WorkspaceTable = WorkspaceTable()
     limits: LimitsTable = LimitsTable()
     budget: BudgetTable = BudgetTable()

@@ -22,33 +22,48 @@ def to_snapshot(bench: Bench) -> dict[str, Any]:
         "baud": bench.baud,
         "limits": asdict(bench.limits),
         "budget": asdict(bench.budget),
-        "joints": [_joint_snapshot(joint) for joint in bench.joints],
+        "joints": [_joint_snapshot(joint, bench.limits) for joint in bench.joints],
+        "robot": bench.robot,
+        "table_m": bench.table_m,
+        "touched": bench.touched,
         "description": bench.description and to_plain(bench.description),
     }
 
 
 def from_snapshot(snapshot: dict[str, Any]) -> Bench:
     """Raises KeyError, TypeError or ValueError on damaged data."""
-    limits, entries = snapshot["limits"], snapshot["joints"]
+    limits, entries, robot = _limits(snapshot["limits"]), snapshot["joints"], snapshot.get("robot")
     description = from_plain(plain) if (plain := snapshot.get("description")) else None
     if not 0 < len(entries) <= MOST_JOINTS or (description and description.driven != len(entries)):
         raise ValueError("it has a wrong number of servos")
+    if robot is not None and not _is_name(robot):
+        raise ValueError("its robot's name is not short text")
     return Bench(
-        joints=tuple(map(_joint, entries, _links(entries))),
+        joints=tuple(_joint(entry, link, limits) for entry, link in zip(entries, _links(entries), strict=True)),
         port=None,
         baud=int(snapshot["baud"]),
         rate_hz=_number(snapshot, "rate_hz", 1, 1000),
-        limits=Limits(
-            _number(limits, "max_speed_rad_s", 0.01, 100),
-            _number(limits, "max_effort", 0.001, 1),
-            _number(limits, "max_temp_c", 0, 200),
-        ),
         budget=Budget(**{key: _number(snapshot["budget"], key, 0, math.inf) for key in snapshot["budget"]}),
         description=description,
+        robot=robot,
+        table_m=None if snapshot.get("table_m") is None else _number(snapshot, "table_m", -100, 100),
+        touched=snapshot.get("touched") is True,
     )
 
 
-def _joint_snapshot(joint: Joint) -> dict[str, Any]:
+def _limits(table: dict[str, Any]) -> Limits:
+    return Limits(
+        _number(table, "max_speed_rad_s", 0.01, 100),
+        _number(table, "max_effort", 0.001, 1),
+        _number(table, "max_temp_c", 0, 200),
+    )
+
+
+def _is_name(value: object) -> bool:
+    return isinstance(value, str) and len(value) <= LONGEST_NAME
+
+
+def _joint_snapshot(joint: Joint, bench_limits: Limits) -> dict[str, Any]:
     plain = {key: getattr(joint, key) for key in ("name", "id", "zero", "direction", "supply_v", "supported")}
     twin = joint.twin and {
         **Member(joint.actuator, joint.load).to_plain(),
@@ -62,6 +77,9 @@ def _joint_snapshot(joint: Joint) -> dict[str, Any]:
         "link": joint.link._asdict(),
         "declared_load": joint.declared_load._asdict(),
         "twin": twin,
+        "limits": None if joint.limits == bench_limits else asdict(joint.limits),
+        "rest_rad": joint.rest_rad,
+        "held": joint.held,
     }
 
 
@@ -74,9 +92,9 @@ def _links(entries: list[dict[str, Any]]) -> list[Link]:
     return links_like(list(map(stored_load, loads)), lengths_m, loads[-1]["coupling_kg_m2"])
 
 
-def _joint(entry: dict[str, Any], link: Link) -> Joint:
+def _joint(entry: dict[str, Any], link: Link, bench_limits: Limits) -> Joint:
     plain = {key: value for key, value in entry.items() if key not in ("link", "link_m")}
-    if not all(isinstance(entry[key], str) and len(entry[key]) <= LONGEST_NAME for key in ("name", "model")):
+    if not all(_is_name(entry[key]) for key in ("name", "model")):
         raise ValueError("a servo's name or model is not short text")
     if entry["direction"] not in (1, -1):
         raise ValueError("a servo's direction is neither 1 nor -1")
@@ -90,6 +108,10 @@ def _joint(entry: dict[str, Any], link: Link) -> Joint:
     if fitted:
         member = stored_member(fitted, model.name)
         twin = Twin(model.name, (member,), float(fitted["mae_deg"]), bool(fitted["emulated"]))
+    if entry.get("rest_rad") is not None:
+        _number(entry, "rest_rad", -100, 100)
+    plain["held"] = entry.get("held") is True
+    plain["limits"] = _limits(own) if (own := entry.get("limits")) else bench_limits
     plain["gains"] = Gains(**{key: _number(entry["gains"], key, 0, 2**16) for key in entry["gains"]})
     plain["declared_load"] = stored_load(checked_terms(entry["declared_load"]))
     return Joint(model=model, link=link, low_rad=float(low_rad), high_rad=float(high_rad), twin=twin, **plain)

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from servo_rl.bench import Bench, Limits
+from servo_rl.bench import Bench
 from servo_rl.driver.bus import BusError, NoSuchRegister, PortLost
 from servo_rl.driver.device import WRITE_ATTEMPTS
 from servo_rl.driver.joint_servo import JointServo
@@ -103,7 +103,7 @@ def let_go(servo: JointServo) -> None:
         clock.advance(STILL_S)
 
 
-def check_condition(servo: JointServo, limits: Limits) -> float:
+def check_condition(servo: JointServo) -> float:
     """Returns the supply voltage."""
     joint, table = servo.joint, servo.model.registers
     supply_v = servo.measure(Reg.PRESENT_INPUT_VOLTAGE) * table[Reg.PRESENT_INPUT_VOLTAGE].unit
@@ -113,9 +113,9 @@ def check_condition(servo: JointServo, limits: Limits) -> float:
         raise SetupError(servo.alert_message())
     if Reg.TORQUE_LIMIT in table and servo.read(Reg.TORQUE_LIMIT) == 0:
         raise SetupError(servo.zeroed_limit_message())
-    if (temp_c := servo.measure(Reg.PRESENT_TEMPERATURE)) >= limits.max_temp_c:
+    if (temp_c := servo.measure(Reg.PRESENT_TEMPERATURE)) >= joint.limits.max_temp_c:
         raise SetupError(
-            f"The temperature of {joint.name!r} is {temp_c} °C, and max_temp_c is {limits.max_temp_c:g}. "
+            f"The temperature of {joint.name!r} is {temp_c} °C, and max_temp_c is {joint.limits.max_temp_c:g}. "
             "Let it cool first."
         )
     return supply_v
@@ -155,17 +155,17 @@ def angle_within_range(servo: JointServo, tolerance_rad: float = RANGE_TOLERANCE
     return angle_rad
 
 
-def write_limits(servo: JointServo, max_effort: float, profile_speed_rad_s: float, max_current_a: float) -> None:
+def write_limits(servo: JointServo, profile_speed_rad_s: float, max_current_a: float) -> None:
     """Limits, caps and gains, then the watchdog. They follow the mode, because a change of mode resets them."""
     table, joint = servo.model.registers, servo.joint
     settings: dict[Reg, int] = {}
     if not joint.continuous:
         settings[Reg.MIN_POSITION_LIMIT], settings[Reg.MAX_POSITION_LIMIT] = servo.goal_limits()
     if Reg.PWM_LIMIT in table:
-        settings[Reg.PWM_LIMIT] = cap = servo.counts_of(Reg.PWM_LIMIT, max_effort)
+        settings[Reg.PWM_LIMIT] = cap = servo.counts_of(Reg.PWM_LIMIT, joint.limits.max_effort)
         settings[Reg.GOAL_PWM] = cap if servo.mode.sets_angle else 0
     else:  # a restart copies the first to the second, so one count between them gives a brown-out away
-        settings[Reg.MAX_TORQUE] = cap = servo.counts_of(Reg.MAX_TORQUE, max_effort)
+        settings[Reg.MAX_TORQUE] = cap = servo.counts_of(Reg.MAX_TORQUE, joint.limits.max_effort)
         settings[Reg.TORQUE_LIMIT] = cap - 1
     if servo.mode.sets_current:
         settings[Reg.CURRENT_LIMIT] = _positive(servo, Reg.CURRENT_LIMIT, max_current_a)

@@ -50,7 +50,7 @@ class ControlLoop:
         self.ticks = self.late_ticks = self.interventions = 0
         self._bench, self._driver, self._shield, self._cancelled = bench, driver, shield, cancelled
         self._clock, self._period_s = driver.bus.clock, bench.period_s
-        self._health = [HealthCheck(joint, bench.limits) for joint in bench.joints]
+        self._health = [HealthCheck(joint) for joint in bench.joints]
 
     def start(self, near_rad: Sequence[float], watch_s: float = 0.0) -> None:
         """Take the first reading of shafts that were just at rest at `near_rad`, and forget the past.

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
-from servo_rl.bench import Bench, Joint
+from servo_rl.bench import Bench, Joint, Limits
 from servo_rl.driver.bus import Bus, BusError
 from servo_rl.driver.control_loop import ControlLoop
 from servo_rl.driver.driver import Driver
@@ -149,21 +149,28 @@ class ControlSession:
 
     def cool(self) -> None:
         """Near the temperature limit, wait with the load lowered."""
-        hot_c, cool_c = cooling_band_c(self._bench.limits)
-        if self._hottest_c() < hot_c:
+        for index, joint in enumerate(self._bench.joints):
+            self._cool_joint(index, joint.limits)
+
+    def _cool_joint(self, index: int, limits: Limits) -> None:
+        def temp_c() -> float:
+            return self.loop.samples[index].temp_c
+
+        hot_c, cool_c = cooling_band_c(limits)
+        if temp_c() < hot_c:
             return
-        self._announce("cooling", f"Waiting for {self._hottest_c():.0f} °C to fall to {cool_c:.0f} °C.")
+        self._announce("cooling", f"Waiting for {temp_c():.0f} °C to fall to {cool_c:.0f} °C.")
         self.lower()
         lowest_c, since_s = math.inf, self._clock.now_s
-        while self._hottest_c() > cool_c and self._clock.now_s < since_s + COOLING_PATIENCE_S:
-            if self._hottest_c() < lowest_c:
-                lowest_c, since_s = self._hottest_c(), self._clock.now_s
+        while temp_c() > cool_c and self._clock.now_s < since_s + COOLING_PATIENCE_S:
+            if temp_c() < lowest_c:
+                lowest_c, since_s = temp_c(), self._clock.now_s
             self.hold()
-        if self._hottest_c() >= hot_c:
+        if temp_c() >= hot_c:
             raise SafetyStop(
                 "overheating",
-                f"The temperature stays at {self._hottest_c():.0f} °C with the servo at rest, too near max_temp_c = "
-                f"{self._bench.limits.max_temp_c:g} to go on. Give it cooler air, or support its load.",
+                f"The temperature stays at {temp_c():.0f} °C with the servo at rest, too near max_temp_c = "
+                f"{limits.max_temp_c:g} to go on. Give it cooler air, or support its load.",
             )
         self._announce("resting")
 
@@ -212,7 +219,7 @@ class ControlSession:
         if MODES[self._control].sets_angle:  # a loaded shaft hangs below its goal, so holding its angle would sag it
             return self.loop.setpoint
         angle_rad = self.loop.reading.angle_rad
-        too_heavy = np.abs(self._response.holding_duty(angle_rad)) > HOLDABLE_SHARE * self._bench.limits.max_effort
+        too_heavy = np.abs(self._response.holding_duty(angle_rad)) > HOLDABLE_SHARE * self._bench.max_effort
         too_heavy &= falls(self._bench) & [joint.continuous for joint in self._bench.joints]
         return np.where(too_heavy, hanging_rad(self._bench, angle_rad), angle_rad) if too_heavy.any() else angle_rad
 
@@ -226,9 +233,6 @@ class ControlSession:
             still = shafts.has_lasted(still_s(), reading.angle_rad[0], reading.time_s)
             if still or reading.time_s - start.time_s > longest_s:
                 return
-
-    def _hottest_c(self) -> float:
-        return max(sample.temp_c for sample in self.loop.samples)
 
     def _attend(self) -> None:
         """The chores of a tick that are not urgent."""
@@ -256,8 +260,8 @@ class ControlSession:
     def _report(self) -> None:
         loop, bench = self.loop, self._bench
         self._reported_s = time.monotonic()
-        for (name, meter), sample in zip(loop.meters.items(), loop.samples, strict=True):
-            condition = sample.temp_c, bench.limits.max_temp_c, sample.supply_v, abs(sample.effort)
+        for (name, meter), sample, joint in zip(loop.meters.items(), loop.samples, bench.joints, strict=True):
+            condition = sample.temp_c, joint.limits.max_temp_c, sample.supply_v, abs(sample.effort)
             self._emit(ServoHealth(name, *condition, meter.today.travel_deg, bench.budget.travel_deg))
         ticks, time_s = self._rate_from or (0, 0.0)
         rate_hz = (loop.ticks - ticks) / (loop.reading.time_s - time_s) if loop.ticks > ticks else bench.rate_hz

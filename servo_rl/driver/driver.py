@@ -35,7 +35,7 @@ class Driver:
 
     def __init__(self, bench: Bench, control: Control, bus: Bus) -> None:
         self.bus = bus
-        self.servos = [JointServo(bus, joint, control, bench.limits.max_effort) for joint in bench.joints]
+        self.servos = [JointServo(bus, joint, control) for joint in bench.joints]
         self.sensing = Sensing(bus, self.servos, bench.period_s)
         self._bench, self._mode = bench, MODES[control]
         self._gain_writes = [0] * len(self.servos)  # still to come
@@ -51,7 +51,7 @@ class Driver:
         for servo in self.servos:
             arming.let_go(servo)
         for servo in self.servos:
-            joint, supply_v = servo.joint, arming.check_condition(servo, bench.limits)
+            joint, supply_v = servo.joint, arming.check_condition(servo)
             if abs(supply_v - joint.supply_v) > SUPPLY_MISMATCH * joint.supply_v:
                 advice = f"Put supply_v = {supply_v:.1f} in the bench file, so that the simulator and the shield match."
                 emit(Notice(f"{joint.name!r} has {supply_v:.1f} V, not {joint.supply_v:g} V. {advice}", "warning"))
@@ -61,7 +61,7 @@ class Driver:
         for servo, speed_rad_s, current_a in zip(
             self.servos, shield.profile_speed_rad_s, shield.max_current_a, strict=True
         ):
-            arming.write_limits(servo, bench.limits.max_effort, speed_rad_s, current_a)
+            arming.write_limits(servo, speed_rad_s, current_a)
         return [0.0 if self._mode.sets_angle else prove_watchdog(servo) for servo in self.servos]
 
     def enable(self) -> list[float]:

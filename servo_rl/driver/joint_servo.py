@@ -25,16 +25,15 @@ class JointServo(Device):
         bus: The open bus.
         joint: The joint, as the bench has it.
         control: The control mode, by name.
-        max_effort: The largest duty that it may use.
     """
 
-    def __init__(self, bus: Bus, joint: Joint, control: Control, max_effort: float) -> None:
+    def __init__(self, bus: Bus, joint: Joint, control: Control) -> None:
         super().__init__(bus, joint.model, joint.id)
         self.joint, self.mode = joint, MODES[control]
         self.values: dict[Reg, int] = {}  # the watched registers, as last read
         self.settings: dict[Reg, int] = {}  # as arming wrote them
         self._table = table = joint.model.registers
-        self._max_effort = max_effort
+        self._max_effort = joint.limits.max_effort
         self._effort_reg = Reg.PRESENT_PWM if Reg.PRESENT_PWM in table else Reg.PRESENT_LOAD
         self._current_regs = (Reg.PRESENT_CURRENT,) if Reg.GOAL_CURRENT in table else ()
         self._guarded = [reg for reg in _GUARDED if reg in table]
@@ -46,8 +45,7 @@ class JointServo(Device):
 
     def goal_limits(self) -> tuple[int, int]:
         """The lowest and the highest count within the joint's range."""
-        joint = self.joint
-        low, high = sorted(joint.zero + end_rad / self._rad_per_count for end_rad in (joint.low_rad, joint.high_rad))
+        low, high = self.joint.range_counts
         return max(math.ceil(low), 0), min(math.floor(high), self.model.counts - 1)
 
     def angle_near(self, count: int, expected_rad: float) -> float:

@@ -240,7 +240,7 @@ def _volts(device: Device, reg: Reg) -> float:
 def as_joint_servo(bus: Bus, model: ServoModel, servo_id: int) -> JointServo:
     """The driver's view of a servo that has no bench yet."""
     bench = parse_bench({"servo": [{"model": model.name, "id": servo_id, "continuous": True}]})
-    return JointServo(bus, bench.joints[0], "position", bench.limits.max_effort)
+    return JointServo(bus, bench.joints[0], "position")
 
 
 def _describe(port: str, device: Device) -> Found:

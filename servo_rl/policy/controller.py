@@ -33,7 +33,7 @@ class Controller:
         self.control = task.control
         self.rate_hz = task.bench.rate_hz
         self.profile_speed_deg_s = _plain(np.degrees(self._shield.profile_speed_rad_s))
-        self.effort_cap = _plain(np.full(task.joints, bench.limits.max_effort))
+        self.effort_cap = _plain(bench.max_effort)
         self.reset()
 
     def reset(self) -> None:

@@ -119,9 +119,9 @@ class CurrentShield(PwmShield):
 
 def _check_speed_limit(bench: Bench) -> None:
     for joint, least_rad_s in zip(bench.joints, slowest_limit_rad_s(bench).tolist(), strict=True):
-        if bench.limits.max_speed_rad_s < least_rad_s:
+        if joint.limits.max_speed_rad_s < least_rad_s:
             raise SetupError(
                 f"Without its own position loop the {joint.model.name} ({joint.name!r}) cannot be held to "
-                f"{math.degrees(bench.limits.max_speed_rad_s):g}°/s: it is so fast a motor that friction makes it "
+                f"{math.degrees(joint.limits.max_speed_rad_s):g}°/s: it is so fast a motor that friction makes it "
                 f"jump. Use position control, or raise max_speed_deg_s to {math.ceil(math.degrees(least_rad_s))}."
             )

@@ -55,12 +55,11 @@ class HealthCheck:
 
     Args:
         joint: The joint, as the bench has it.
-        limits: Those of its bench.
     """
 
-    def __init__(self, joint: Joint, limits: Limits) -> None:
-        self._joint, self._max_temp_c = joint, limits.max_temp_c
-        self._fastest_rad_s = max(FASTEST_LIMITS * limits.max_speed_rad_s, FASTEST_FALL_RAD_S)
+    def __init__(self, joint: Joint) -> None:
+        self._joint, self._max_temp_c = joint, joint.limits.max_temp_c
+        self._fastest_rad_s = max(FASTEST_LIMITS * joint.limits.max_speed_rad_s, FASTEST_FALL_RAD_S)
         self._hot_s = self._bad_supply_s = 0.0
 
     def near(self, angle_rad: float, expected_rad: float, step_s: float) -> bool:

@@ -28,7 +28,7 @@ def _check_d_gains(bench: Bench, response: Response) -> None:
     """No goal can stop a loop that buzzes, so a speed limit that the buzz alone would pass is refused."""
     rates_per_s = response.derivative_duty_s * response.free_speed_rad_s / response.bare_lag_s
     for joint, rate_per_s in zip(bench.joints, rates_per_s.tolist(), strict=True):
-        if rate_per_s > BUZZING_PER_S and bench.limits.max_speed_rad_s < BUZZING_RAD_S:
+        if rate_per_s > BUZZING_PER_S and joint.limits.max_speed_rad_s < BUZZING_RAD_S:
             raise SetupError(
                 f"So much D gain would make {joint.name!r} buzz faster than max_speed_deg_s allows. "
                 f"Lower gains.d from {joint.gains.d} to {int(joint.gains.d * BUZZING_PER_S / rate_per_s)} or less."

@@ -78,8 +78,8 @@ def _joint_response(bench: Bench, index: int) -> tuple[float, ...]:
     return (
         joint.low_rad,
         joint.high_rad,
-        bench.limits.max_speed_rad_s,
-        bench.limits.max_effort,
+        joint.limits.max_speed_rad_s,
+        joint.limits.max_effort,
         joint.model.rad_per_count,
         stall_nm / damping_nm_s,
         (servo.armature_kg_m2 + worst.inertia_kg_m2[index]) / damping_nm_s,

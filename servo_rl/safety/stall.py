@@ -76,7 +76,7 @@ class StallCheck:
         self._holding_duty, self._gravity_duty = response.holding_duty, float(response.gravity_duty[index])
         self._in_arm = len(bench.joints) > 1
         self._noise_rad = NOISE_COUNTS * joint.model.rad_per_count
-        self._cap = bench.limits.max_effort
+        self._cap = joint.limits.max_effort
         self._following_duty = following_duty(joint, self._cap) if MODES[control].sets_angle else 0.0
         self._smoothing_s = math.sqrt(SMOOTHING_S * max(self._lag_s, SMOOTHING_S))
         self._one_step_shows = bench.period_s > max(self._lag_s, SMOOTHING_S) / 2

@@ -24,7 +24,7 @@ class Mode:
     sets_duty: bool = False  # the setpoint is itself the duty, so Goal PWM is not free to cap it
     sets_current: bool = False
 
-    def full_effort(self, max_effort: float, max_current_a: ArrayLike) -> NDArray[np.float64]:
+    def full_effort(self, max_effort: ArrayLike, max_current_a: ArrayLike) -> NDArray[np.float64]:
         """The setpoint that pushes as hard as the limits allow. No angle does that."""
         assert not self.sets_angle
         return np.asarray(max_current_a if self.sets_current else max_effort, np.float64)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from servo_rl.backend import Reading
-from servo_rl.bench import Bench, Joint
+from servo_rl.bench import Joint
 
 # One joint's request, from the seconds since the move began, its angle, its speed and the effort that it may use.
 Move = Callable[[float, float, float, float], float]
@@ -37,10 +37,10 @@ def stiffness_per_rad(joint: Joint) -> float:
     return joint.loop_gains[0] * joint.actuator.gain_ratio
 
 
-def window(joint: Joint, bench: Bench, start_rad: float, widest_rad: float = WIDEST_RAD) -> tuple[float, float]:
+def window(joint: Joint, start_rad: float, widest_rad: float = WIDEST_RAD) -> tuple[float, float]:
     """The centre of the motion, as near to the start as the range allows, and its reach either side."""
     half_range_rad = (joint.high_rad - joint.low_rad) / 2
-    reach_rad = min(RANGE_SHARE * half_range_rad, widest_rad, 0.6 * bench.limits.max_speed_rad_s)
+    reach_rad = min(RANGE_SHARE * half_range_rad, widest_rad, 0.6 * joint.limits.max_speed_rad_s)
     room_rad = reach_rad / RANGE_SHARE
     return min(max(start_rad, joint.low_rad + room_rad), joint.high_rad - room_rad), reach_rad
 
@@ -108,6 +108,6 @@ class Strokes:
         return -1 if self._stroke % 2 else 1
 
 
-def requests(moves: list[Move], time_s: float, reading: Reading, effort: float) -> list[float]:
-    states = zip(moves, reading.angle_rad[0].tolist(), reading.speed_rad_s[0].tolist(), strict=True)
-    return [move(time_s, angle_rad, speed_rad_s, effort) for move, angle_rad, speed_rad_s in states]
+def requests(moves: list[Move], time_s: float, reading: Reading, efforts: list[float]) -> list[float]:
+    states = zip(moves, reading.angle_rad[0].tolist(), reading.speed_rad_s[0].tolist(), efforts, strict=True)
+    return [move(time_s, *state) for move, *state in states]

@@ -83,15 +83,15 @@ class Recorder:
     def _moves(self, index: int, phase: Phase) -> tuple[Move, Move]:
         joint, start_rad = self._bench.joints[index], float(self._reading.angle_rad[0, index])
         if MODES[phase.control].sets_angle:
-            window = excitation.window(joint, self._bench, start_rad)
+            window = excitation.window(joint, start_rad)
             return excitation.fitted_motion(joint, *window, phase.fitted_s), excitation.held_out_motion(joint, *window)
         widest_rad = excitation.WIDEST_SWING_RAD if joint.continuous else excitation.WIDEST_RAD / 2
-        window = excitation.window(joint, self._bench, start_rad, widest_rad)
+        window = excitation.window(joint, start_rad, widest_rad)
         return excitation.Strokes(*window, first_stroke=0), excitation.Strokes(*window, first_stroke=5)
 
     def _go_to(self, pose_rad: Array) -> None:
         moves = self._holding(pose_rad.tolist())
-        trip_s = np.abs(pose_rad - self._reading.angle_rad).max() / (0.6 * self._bench.limits.max_speed_rad_s)
+        trip_s = (np.abs(pose_rad - self._reading.angle_rad) / (0.6 * self._bench.max_speed_rad_s)).max()
         for _ in range(round((min(trip_s, LONGEST_TRIP_S) + SETTLING_S) * self._bench.rate_hz)):
             away_rad = np.abs(self._reading.angle_rad - pose_rad) + 0.1 * np.abs(self._reading.speed_rad_s)
             if (away_rad < ARRIVED_RAD).all():
@@ -131,9 +131,9 @@ class Recorder:
             self._backend.rest()
         self._event_bus.check()
         resumed = [self._backend.reset()] if paused else []
-        request = np.array([excitation.requests(moves, time_s, (*resumed, self._reading)[0], self.supply.effort)])
+        request = np.array([excitation.requests(moves, time_s, (*resumed, self._reading)[0], self.supply.efforts)])
         if not self._mode.sets_angle:  # the moves ask for duties
-            request *= self._mode.full_effort(bench.limits.max_effort, bench.max_current_a) / bench.limits.max_effort
+            request *= self._mode.full_effort(bench.max_effort, bench.max_current_a) / bench.max_effort
         self._reading = self._backend.step(request)
         self.supply.observe(self._reading, self._mode)
         goal_rad = request if self._mode.sets_angle else self._reading.angle_rad

@@ -28,6 +28,11 @@ class SupplyWatch:
         self._drop_v = self._worst_drop_v = self._waited_s = 0.0
         self._drops_by_draw = self._draws_squared = 0.0
 
+    @property
+    def efforts(self) -> list[float]:
+        """The most that each joint may use."""
+        return [min(self.effort, FIRST_EFFORT * joint.limits.max_effort) for joint in self._bench.joints]
+
     def observe(self, reading: Reading, mode: Mode) -> None:
         if reading.supply_v is None:
             return
@@ -67,7 +72,7 @@ class SupplyWatch:
         if mode.sets_angle:
             duty = (setpoint - reading.angle_rad) * [stiffness_per_rad(joint) for joint in joints]
         elif mode.sets_current:
-            goal = setpoint / self._bench.max_current_a * self._bench.limits.max_effort
+            goal = setpoint / self._bench.max_current_a * self._bench.max_effort
             at_supply = [joint.model.senses_supply_current for joint in joints]
             duty = np.where(at_supply, supply_loop_duty(goal, back_emf), goal + back_emf)
         else:

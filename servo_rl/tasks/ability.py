@@ -32,21 +32,21 @@ def ability_of(bench: Bench, share_of_range: float) -> Ability:
     gravities_nm = np.abs(bench.mechanism.holding_nm(poses_rad)).max(axis=0)
     inertias_kg_m2 = np.einsum("pjj->pj", bench.mechanism.mass_matrix(poses_rad[::5])).max(axis=0)
     loaded = zip(bench.joints, gravities_nm.tolist(), inertias_kg_m2.tolist(), strict=False)
-    return Ability(*np.array([_of_joint(*each, bench.limits.max_effort) for each in loaded]).T)
+    return Ability(*np.array([_of_joint(*each) for each in loaded]).T)
 
 
 def crossing_s(bench: Bench, share_of_range: float) -> float:
     """How long the slowest joint needs to cross that share of its range, and come to rest."""
     able = ability_of(bench, share_of_range)
     trip_rad = share_of_range * np.array([joint.high_rad - joint.low_rad for joint in bench.joints])
-    cruising_s = trip_rad / np.minimum(CRUISING_FRACTION * bench.limits.max_speed_rad_s, able.top_speed_rad_s)
+    cruising_s = trip_rad / np.minimum(CRUISING_FRACTION * bench.max_speed_rad_s, able.top_speed_rad_s)
     speeding_up_and_down_s = 2 * np.sqrt(trip_rad / able.acceleration_rad_s2)
     arriving_s = np.maximum(ARRIVING_S, ARRIVING_LAGS * able.lag_s)
     return float((np.maximum(cruising_s, speeding_up_and_down_s) + arriving_s).max())
 
 
-def _of_joint(joint: Joint, gravity_nm: float, load_kg_m2: float, max_effort: float) -> tuple[float, ...]:
-    servo = joint.actuator
+def _of_joint(joint: Joint, gravity_nm: float, load_kg_m2: float) -> tuple[float, ...]:
+    servo, max_effort = joint.actuator, joint.limits.max_effort
     stall_nm = servo.stall_nm(joint.supply_v)
     driving_nm = stall_nm * (1 - servo.motor_friction)
     resisting_nm = servo.coulomb_nm + gravity_nm * (1 + servo.external_friction)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask, Reading
-from servo_rl.bench import Bench
+from servo_rl.bench import Bench, one_or_each
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import MODES, Control
 from servo_rl.tasks.ability import crossing_s
@@ -76,7 +76,7 @@ class Task:
         low_rad, high_rad = np.array(ranges_rad).T
         self.centre_rad: Array = (high_rad + low_rad) / 2
         self.half_range_rad: Array = (high_rad - low_rad) / 2
-        self.max_speed_rad_s = bench.limits.max_speed_rad_s
+        self.max_speed_rad_s = one_or_each(bench.max_speed_rad_s)
         self.step_s = bench.period_s  # infinite where a step lasts as long as it takes
         self.episode_s = max(self.episode_s, self._shortest_fair_episode_s())
         self.episode_steps = round(self.episode_s * bench.rate_hz)
@@ -170,7 +170,8 @@ class Task:
     def declare_output(self) -> tuple[str, Signal]:
         """What an action means. In position control it is an offset, so zero is the stock controller."""
         mode, bench = MODES[self.control], self.bench
-        span = OFFSET_SPAN_RAD if mode.sets_angle else mode.full_effort(bench.limits.max_effort, bench.max_current_a)
+        max_effort = one_or_each(bench.max_effort)
+        span = OFFSET_SPAN_RAD if mode.sets_angle else mode.full_effort(max_effort, bench.max_current_a)
         return mode.output, Signal.of(mode.unit, span)
 
     def request(self, action: Array) -> Array:

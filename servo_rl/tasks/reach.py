@@ -33,7 +33,7 @@ class Reach(Task):
         self.judged_steps = range(1, 2)
         # On a narrow range or a coarse encoder, one count must still be a hit.
         self.tolerance = max(TOLERANCE, float((bench.rad_per_count / self.half_range_rad).max()))
-        at_half_speed_s = 4 * float(self.half_range_rad.max()) / self.max_speed_rad_s
+        at_half_speed_s = 4 * float((self.half_range_rad / self.max_speed_rad_s).max())
         self._longest_move_s = max(at_half_speed_s, crossing_s(bench, 1.0)) + SLOWEST_SETTLING_S
 
     def declare_inputs(self) -> dict[str, Signal]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from servo_rl.bench import Bench
+from servo_rl.bench import Bench, one_or_each
 from servo_rl.servos.control import Control
 from servo_rl.tasks import TASKS, Task
 from servo_rl.tasks.interface import Interface, Signal
@@ -36,7 +36,7 @@ def label_of(name: str, bench: Bench, control: Control, interface: Interface, ov
     rig = {
         "range": np.nan_to_num(bench.ranges_rad, posinf=0, neginf=0).ravel().tolist(),
         "rate_hz": [0.0 if name == "reach" else bench.rate_hz],
-        "limits": [bench.limits.max_speed_rad_s, bench.limits.max_effort],
+        "limits": np.hstack([one_or_each(bench.max_speed_rad_s), one_or_each(bench.max_effort)]).tolist(),
     }
     label = {"task": f"{name} in {control} control", "overrides": overrides, "rig": rig}
     return json.dumps(label | interface.to_plain())

@@ -98,7 +98,7 @@ class SwingUp(Task):
     def _topple(self, drive: Drive) -> None:
         """Push harder and harder, but only while it does not fall by itself."""
         bench = self.bench
-        full_push = MODES[self.control].full_effort(bench.limits.max_effort, bench.max_current_a)
+        full_push = MODES[self.control].full_effort(bench.max_effort, bench.max_current_a)
         for share in np.linspace(0, 1, math.ceil(TOPPLING_S * bench.rate_hz)):
             if not (way := self._way_down(drive)).any():
                 return

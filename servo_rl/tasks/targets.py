@@ -23,7 +23,7 @@ def followable(bench: Bench, share_of_range: float) -> tuple[Array, Array]:
     """Per joint: how far from the centre targets go, and their pace, which is the speed limit if the servo keeps up."""
     able = ability_of(bench, share_of_range)
     half_range_rad = np.array([joint.high_rad - joint.low_rad for joint in bench.joints]) / 2
-    full_rad, limit_rad_s = share_of_range * half_range_rad, bench.limits.max_speed_rad_s
+    full_rad, limit_rad_s = share_of_range * half_range_rad, bench.max_speed_rad_s
     # The position loop's goal stays in the range, and has to lead the shaft by the sag.
     unsagged_rad = np.maximum(USABLE_RANGE * half_range_rad - able.sag_rad, LEAST_REACH * half_range_rad)
     reach_rad = np.minimum(full_rad, unsagged_rad)

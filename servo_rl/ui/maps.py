@@ -42,8 +42,13 @@ def policy_maps_of(policy: Policy) -> list[PolicyMap]:
         if task.continuous:
             goal_rad = task.draw_goal(np.random.default_rng(0), task.rigs)
             angle_rad[:, index] = goal_rad[:, index] + np.tile(sweep * math.pi, GRID)
-            speed_rad_s[:, index] = np.repeat(sweep * task.max_speed_rad_s, GRID)
-            axes = ("angle from upright (°)", sweep * 180, "speed (°/s)", np.degrees(sweep * task.max_speed_rad_s))
+            speed_rad_s[:, index] = np.repeat(sweep * task.bench.max_speed_rad_s[index], GRID)
+            axes = (
+                "angle from upright (°)",
+                sweep * 180,
+                "speed (°/s)",
+                np.degrees(sweep * task.bench.max_speed_rad_s[index]),
+            )
         else:
             angle_rad[:, index], goal_rad[:, index] = np.tile(span_rad, GRID), np.repeat(span_rad, GRID)
             name = f"{joint.name} " if task.joints > 1 else ""

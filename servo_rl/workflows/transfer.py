@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from servo_rl.backend import BACKENDS, ENGINES
 from servo_rl.bench import Bench
 from servo_rl.bench.snapshot import to_snapshot
@@ -289,11 +291,10 @@ class _Transfer:
     def _behaves_slowly(self, policy: Policy) -> bool:
         """A first try under a lower speed limit, held against the twin under the same limit."""
         self._event_bus.emit(Stage("try on the servo at reduced speed"))
-        slowest_rad_s = 0.0 if MODES[self._task.control].sets_angle else float(slowest_limit_rad_s(self.bench).max())
-        speed_rad_s = max(SLOW_FRACTION * self.bench.limits.max_speed_rad_s, slowest_rad_s)
-        limits = replace(self.bench.limits, max_speed_rad_s=speed_rad_s)
+        slowest_rad_s = 0.0 if MODES[self._task.control].sets_angle else slowest_limit_rad_s(self.bench)
+        speed_rad_s = np.maximum(SLOW_FRACTION * self.bench.max_speed_rad_s, slowest_rad_s)
         episodes = SLOW_MOVES if self._task.open_loop else 1
-        slow_bench, seed = replace(self.bench, limits=limits), self._request.seed + 1
+        slow_bench, seed = self.bench.with_speed_limits(speed_rad_s), self._request.seed + 1
         slow = Evaluator(self._task, slow_bench, self._servo, episodes, seed, keep_log=self._keep_episode_log)
         expected_rad = self._on_twin(slow).play(policy.network).score.error_rad.mean()
         found_rad = slow.play(policy.network).score.error_rad.mean()

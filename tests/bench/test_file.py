@@ -76,12 +76,11 @@ def test_a_file_saved_another_way_is_the_same_bench(path, saved):
     [
         ("range_deg", "range_dge", "Did you mean 'range_deg'"),
         ("mass_kg", "Mass_KG", "Did you mean 'mass_kg'"),
-        ("zero = 2048", "max_effort = 0.3", "Move max_effort under [limits]"),
+        ("zero = 2048", "torque_s = 30", "Move torque_s under [budget]"),
         ("max_speed_deg_s = 180", "rate_hz = 50", "top of the file"),
         ("XL330-M288", "XL330-M228", "Did you mean 'XL330-M288'"),
         ("[-60, 60]", "[60, -60]", "lower end first"),
         ("[-60, 60]", "[-60, nan]", "finite"),
-        ("zero = 2048", "zero = 100", "rollover"),
         ("zero = 2048", "zero = 5000", "0 to 4095"),
         ("zero = 2048", "continuous = true", "either range_deg"),
         ("max_speed_deg_s = 180", "max_effort = 50", "limits.max_effort = 50"),
@@ -138,3 +137,40 @@ def test_every_example_bench_loads():
     paths = [path for folder in ("hardware", "sim", "calibration") for path in (root / folder).rglob("*.toml")]
     assert len(paths) >= 3
     assert all(load_bench(path).joints for path in paths)
+
+
+def two_servos(first=None, **keys):
+    servos = [{"name": name, "id": id_, "model": "STS3215", "range_deg": [-90, 90]} for id_, name in enumerate("ab")]
+    return parse_bench({"servo": [servos[0] | (first or {}), servos[1]], **keys})
+
+
+def test_a_servo_may_have_limits_a_rest_angle_and_a_hold_of_its_own():
+    own = {"max_effort": 0.2, "max_speed_deg_s": 90, "max_temp_c": 50, "rest_deg": -92.5, "hold": True, "supply_v": 5}
+    bench = two_servos(own, limits={"max_effort": 0.7}, workspace={"table_m": -0.1, "touched": True})
+    for each in (bench, from_snapshot(to_snapshot(bench))):
+        assert each.max_effort.tolist() == [0.2, 0.7] and each.held.tolist() == [True, False]
+        assert each.max_speed_rad_s == pytest.approx([math.pi / 2, math.pi])
+        assert [(joint.limits.max_temp_c, joint.supply_v) for joint in each.joints] == [(50, 5), (60, 7.4)]
+        assert each.resting_rad == pytest.approx([math.radians(-92.5), 0])
+        assert (each.table_m, each.touched) == (-0.1, True)
+
+
+@pytest.mark.parametrize(
+    ("first", "keys", "words"),
+    [
+        ({"rest_deg": 94}, {}, "over 3° outside"),
+        ({"range_deg": [-200, 200]}, {}, "over a turn"),
+        ({"model": "AX-12A", "zero": 100}, {}, "rollover"),
+        ({}, {"workspace": {"table_m": True}}, "workspace.table_m = True: it should be a height"),
+        ({}, {"workspace": {"table_m": math.nan}}, "or false for none"),
+    ],
+)
+def test_an_arms_keys_are_checked(first, keys, words):
+    with pytest.raises(SetupError, match=words):
+        two_servos(first, **keys)
+
+
+def test_a_range_may_cross_the_rollover():
+    crossing, plain = two_servos({"zero": 100, "direction": -1}).joints
+    assert crossing.range_counts == pytest.approx((-924, 1124))
+    assert crossing.crosses_rollover and not plain.crosses_rollover

@@ -41,7 +41,7 @@ def stops(path):
         observer.explain(belief)
         loads.append(observer.offset_duty[0].copy())
     for index, joint in enumerate(bench.joints):
-        health, stall = HealthCheck(joint, bench.limits), StallCheck(bench, "position", index)
+        health, stall = HealthCheck(joint), StallCheck(bench, "position", index)
         reckoning = DeadReckoning(joint, response.of_joint(index), step_s, True)
         reckoning.reset(angles_rad[0, index])
         rows = np.array([table["time_s"][1:], *(each[:, index] for each in (angles_rad[1:], speeds_rad_s, duties))])
