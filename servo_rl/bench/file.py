@@ -18,6 +18,7 @@ from servo_rl.servos.models import GAIN_REGISTERS, Gains, ServoModel, find_model
 from servo_rl.servos.registers import Reg
 
 MIN_SPAN_DEG = 10.0
+FOLDED_PAST_RAD = math.radians(2)
 
 
 def load_bench(path: Path | str, *, twins: bool = True) -> Bench:
@@ -86,7 +87,9 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
         rate_hz=table.rate_hz,
         budget=Budget(**table.budget.model_dump()),
         description=description,
-        described_ranges=tuple(joint.name for joint, each in zip(joints, mountings, strict=True) if each.range_rad),
+        described_ranges=tuple(
+            joint.name for joint, each in zip(joints, table.servo, strict=True) if description and not _has_range(each)
+        ),
         path=path,
         robot=table.robot,
         table_m=_table_m(table),
@@ -115,7 +118,10 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
     limits = bench.limits.model_copy(update=servo.model_dump(include=set(LimitsTable.model_fields), exclude_none=True))
     if limits.max_temp_c > model.max_temp_c:
         raise SetupError(f"max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less.")
-    low_rad, high_rad = _range_rad(servo, model, zero, mounting.range_rad)
+    low_rad, high_rad = _range_rad(servo, model, zero, None if _has_range(servo) else mounting.range_rad)
+    if bench.robot and mounting.range_rad and _has_range(servo):
+        rest_rad = None if servo.rest_deg is None else math.radians(servo.rest_deg)
+        low_rad, high_rad = overlap((low_rad, high_rad), mounting.range_rad, rest_rad)
     return Joint(
         name=servo.name or f"{model.name} id {servo.id}",
         id=servo.id,
@@ -131,14 +137,36 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
         supported=servo.load.supported,
         twin=_twin(twin_folder / servo.twin, model) if servo.twin and twin_folder else None,
         limits=Limits(math.radians(limits.max_speed_deg_s), limits.max_effort, limits.max_temp_c),
-        rest_rad=_rest_rad(servo, low_rad, high_rad),
+        rest_rad=_rest_rad(servo, low_rad, high_rad, mounting.rest_rad),
         held=servo.hold,
     )
 
 
-def _rest_rad(servo: ServoTable, low_rad: float, high_rad: float) -> float | None:
+def _has_range(servo: ServoTable) -> bool:
+    return servo.continuous or servo.range_deg is not None
+
+
+def overlap(
+    calibrated_rad: tuple[float, float], described_rad: tuple[float, float], rest_rad: float | None
+) -> tuple[float, float]:
+    """Where both ranges allow a joint. An arm that folds further than its description says must still get there."""
+    low_rad, high_rad = described_rad
+    if rest_rad is not None and rest_rad < low_rad - REST_SLACK_RAD:
+        low_rad = rest_rad + FOLDED_PAST_RAD
+    if rest_rad is not None and rest_rad > high_rad + REST_SLACK_RAD:
+        high_rad = rest_rad - FOLDED_PAST_RAD
+    low_rad, high_rad = max(low_rad, calibrated_rad[0]), min(high_rad, calibrated_rad[1])
+    if math.degrees(high_rad - low_rad) < MIN_SPAN_DEG:
+        raise SetupError(
+            f"its range and the description's, {math.degrees(described_rad[0]):.0f}° to "
+            f"{math.degrees(described_rad[1]):.0f}°, have under {MIN_SPAN_DEG:g}° in common. Run `servo-rl calibrate`."
+        )
+    return low_rad, high_rad
+
+
+def _rest_rad(servo: ServoTable, low_rad: float, high_rad: float, robots_rad: float | None) -> float | None:
     if servo.rest_deg is None:
-        return None
+        return None if robots_rad is None else min(max(robots_rad, low_rad), high_rad)
     rest_rad = math.radians(servo.rest_deg)
     if max(low_rad - rest_rad, rest_rad - high_rad) > REST_SLACK_RAD + 1e-9:
         raise SetupError(

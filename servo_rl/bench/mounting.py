@@ -13,6 +13,7 @@ from servo_rl.mechanism import Mechanism
 from servo_rl.mechanism.chain import Link, declared_loads
 from servo_rl.mechanism.description import Description, build, check_agreement, match_joints, read_description
 from servo_rl.mechanism.loads import lumped_loads
+from servo_rl.mechanism.robots import find_robot
 from servo_rl.servos.parameters import Load
 
 
@@ -21,7 +22,8 @@ class Mounting(NamedTuple):
 
     link: Link
     load: Load
-    range_rad: tuple[float, float] | None = None  # the description's, for a servo that has none of its own
+    range_rad: tuple[float, float] | None = None  # the description's
+    rest_rad: float | None = None  # a built-in robot's
 
 
 def mount(table: BenchTable, folder: Path) -> tuple[Mechanism | None, list[Mounting]]:
@@ -31,21 +33,23 @@ def mount(table: BenchTable, folder: Path) -> tuple[Mechanism | None, list[Mount
         links.append(_link(servo, after_vertical=bool(links) and links[-1].vertical))
     if table.robot and table.urdf:
         raise SetupError("robot and urdf both describe the rig. Remove one.")
-    if not table.urdf:
-        given = {
-            "robot": table.robot,
-            "tip": table.tip,
-            "up": table.up,
-            "joint": any(servo.joint for servo in table.servo),
-        }
+    if table.robot:
+        if table.up:
+            raise SetupError("up is for a description in a file, and a built-in robot stands upright. Remove up.")
+        robot = find_robot(table.robot)
+        description, tip, rest_rad = robot.description, table.tip or robot.tip, robot.rest_rad
+    elif table.urdf:
+        description, tip, rest_rad = read_description(folder / table.urdf, table.up), table.tip, {}
+    else:
+        given = {"tip": table.tip, "up": table.up, "joint": any(servo.joint for servo in table.servo)}
         if key := next((key for key, value in given.items() if value), None):
             raise SetupError(f"{key} refers to a description. Name its file with urdf, or remove {key}.")
         return None, list(map(Mounting, links, declared_loads(links)))
-    description = read_description(folder / table.urdf, table.up)
     try:
-        return _described(table, description, links)
+        return _described(table, description, links, tip, rest_rad)
     except SetupError as error:
-        raise SetupError(f"urdf = {table.urdf!r}: {error}") from None
+        key = "robot" if table.robot else "urdf"
+        raise SetupError(f"{key} = {table.robot or table.urdf!r}: {error}") from None
 
 
 def _link(servo: ServoTable, after_vertical: bool) -> Link:
@@ -64,22 +68,23 @@ def _link(servo: ServoTable, after_vertical: bool) -> Link:
     return link._replace(vertical=after_vertical) if says_nothing else link
 
 
-def _described(table: BenchTable, description: Description, links: list[Link]) -> tuple[Mechanism, list[Mounting]]:
+def _described(
+    table: BenchTable, description: Description, links: list[Link], tip: str | None, rest_rad: dict[str, float]
+) -> tuple[Mechanism, list[Mounting]]:
     servos = table.servo
     driven = match_joints(
         description, [each.joint or each.name for each in servos], [bool(each.joint) for each in servos]
     )
     spans_rad = [math.radians(abs(np.ptp(each.range_deg))) if each.range_deg else 0.0 for each in servos]
-    mechanism = build(description, driven, spans_rad, tip=table.tip)
+    mechanism = build(description, driven, spans_rad, tip=tip)
     # An unstated `vertical` claims nothing about a described joint.
     check_agreement(
         mechanism, [link._replace(vertical=each.load.vertical) for link, each in zip(links, servos, strict=True)]
     )
     length_m, link_m = np.linalg.norm(mechanism.tip_offset_m), links[mechanism.tip_link].link_m
-    if link_m and length_m and not table.tip:
+    if link_m and length_m and not tip:
         mechanism = replace(mechanism, tip_offset_m=mechanism.tip_offset_m * (link_m / length_m))
-    ranges_rad = [
-        None if servo.range_deg or servo.continuous else description.joints[index].limits or (-math.inf, math.inf)
-        for servo, index in zip(servos, driven, strict=True)
-    ]
-    return mechanism, list(map(Mounting, links, lumped_loads(mechanism), ranges_rad))
+    joints = [description.joints[index] for index in driven]
+    ranges_rad = [joint.limits or (-math.inf, math.inf) for joint in joints]
+    rests_rad = [rest_rad.get(joint.name) for joint in joints]
+    return mechanism, list(map(Mounting, links, lumped_loads(mechanism), ranges_rad, rests_rad))
