@@ -31,15 +31,16 @@ def mount(table: BenchTable, folder: Path) -> tuple[Mechanism | None, list[Mount
     links: list[Link] = []
     for servo in table.servo:
         links.append(_link(servo, after_vertical=bool(links) and links[-1].vertical))
+    tip = table.tip
     if table.robot and table.urdf:
         raise SetupError("robot and urdf both describe the rig. Remove one.")
     if table.robot:
         if table.up:
             raise SetupError("up is for a description in a file, and a built-in robot stands upright. Remove up.")
         robot = find_robot(table.robot)
-        description, tip, rest_rad = robot.description, table.tip or robot.tip, robot.rest_rad
+        description, tip, rest_rad = robot.description, tip or robot.tip, robot.rest_rad
     elif table.urdf:
-        description, tip, rest_rad = read_description(folder / table.urdf, table.up), table.tip, {}
+        description, rest_rad = read_description(folder / table.urdf, table.up), {}
     else:
         given = {"tip": table.tip, "up": table.up, "joint": any(servo.joint for servo in table.servo)}
         if key := next((key for key, value in given.items() if value), None):
