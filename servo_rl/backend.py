@@ -2,7 +2,7 @@
 
 import importlib.util
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +75,13 @@ class Reading:
         """Rigs under no drive, for asking a task or a policy what it would do there."""
         nothing = np.zeros_like(angle_rad)
         return cls(0.0, angle_rad, nothing if speed_rad_s is None else speed_rad_s, effort=nothing, winding_a=nothing)
+
+    def of_joints(self, joints: list[int]) -> "Reading":
+        """What those joints reported, without the command."""
+        arrays: dict[str, Any] = {
+            name: each.take(joints, axis=1) for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
+        return Reading(self.time_s, **arrays)
 
 
 class Backend(Protocol):

@@ -1,5 +1,7 @@
 """The one loop in which a task meets a backend."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,7 +9,11 @@ from servo_rl.backend import Array, Backend, Mask, Reading
 from servo_rl.env.motion import MotionReporter
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
+from servo_rl.safety.holding import Holder
 from servo_rl.tasks.base import Observation, Task
+
+# One for as long as a backend lasts: if each episode held the joints where it found them, their sag would add up.
+_HOLDERS: WeakKeyDictionary[Backend, Holder] = WeakKeyDictionary()
 
 
 class BatchEnv:
@@ -36,6 +42,7 @@ class BatchEnv:
         self.paused_since_reset = False  # the episode has a gap in time, so its transitions must not be learned from
         self.reading: Reading
         self.observation: Observation
+        self._holder = _HOLDERS.setdefault(backend, Holder(task.bench, task.control, task.moved))
         self._motion = MotionReporter(task.bench, self.event_bus)
 
     def reset(self, which: Mask | None = None, *, repose: bool = True, goal_rad: Array | None = None) -> Observation:
@@ -46,8 +53,10 @@ class BatchEnv:
         pose_rad = np.zeros((task.rigs, task.joints))
         # Drawn even if unused, so that a seed gives the same goals on every backend.
         pose_rad[which] = task.draw_pose(self.rng, int(which.sum()), self.training)
-        self.reading = self.backend.reset(pose_rad if repose else None, which)
-        if not repose:
+        self.reading = self.backend.reset(task.whole_pose(pose_rad, task.bench.resting_rad) if repose else None, which)
+        if repose:
+            self._holder.reset(self.reading.angle_rad, which)
+        else:
             task.prepare_rig(self)
         if self.recording is not None:
             self.recording[:] = [self.reading]
@@ -84,8 +93,8 @@ class BatchEnv:
             self.backend.rest()
             self.paused_since_reset = True
         self.event_bus.check()
-        self.reading = self.backend.step(request)
+        self.reading = self.backend.step(self._holder.request(request, self.reading))
         if self.recording is not None:
             self.recording.append(self.reading)
-        self._motion.report(self.reading.angle_rad, self.task.goal_rad)
+        self._motion.report(self.reading.angle_rad, self.task.whole_pose(self.task.goal_rad))
         return self.reading

@@ -180,7 +180,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
             from servo_rl.env.picture import Camera  # here, because running a policy needs no Pillow
 
             self._camera = Camera(self._bench.mechanism)
-        return self._camera.picture(self.task.angle_rad[0], self.task.goal_rad[0])
+        return self._camera.picture(self.task.pose_rad[0], self.task.whole_pose(self.task.goal_rad)[0])
 
     def _info(self) -> dict[str, Any]:
         if self._window:
@@ -190,7 +190,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         info = {
             "angle_deg": _degrees(self.task.angle_rad),
             "goal_deg": _degrees(self.task.goal_rad),
-            "limited": bool(command and np.count_nonzero(command.limited)),
+            "limited": bool(command and np.count_nonzero(self.task.own(command.limited))),
         }
         return info | {"goal": self.task.goal[0].copy()} if self.task.goal_size else info
 

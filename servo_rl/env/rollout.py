@@ -137,7 +137,7 @@ def rollout(
     angle_rad, speed_rad_s, effort, goals_rad, action, request = map(np.array, zip(*rows, strict=True))
     taken = np.arange(len(rewards))[:, None] < lengths
     squared_jumps = np.square(np.diff(action, axis=0)).mean(axis=2) * taken
-    travel_rad, reversals, interventions = _wear(readings, np.take(step_readings, lengths))
+    travel_rad, reversals, interventions = _wear(task, readings, np.take(step_readings, lengths))
     score = EpisodeScore(
         misses=np.array(misses),
         error_rad=np.mean(errors_rad, axis=(0, 2)),
@@ -172,7 +172,7 @@ def stock_task(task: Task) -> Task:
 
 def _row(task: Task, reading: Reading, request: Array) -> tuple[Array, ...]:
     assert reading.effort is not None
-    return task.angle_rad, task.speed_rad_s, reading.effort, task.goal_rad.copy(), task.action, request
+    return task.angle_rad, task.speed_rad_s, task.own(reading.effort), task.goal_rad.copy(), task.action, request
 
 
 def _newest(reading: Reading, earlier: Reading, running: Mask) -> Reading:
@@ -183,7 +183,7 @@ def _newest(reading: Reading, earlier: Reading, running: Mask) -> Reading:
     return replace(reading, **kept)
 
 
-def _wear(readings: list[Reading], last_reading: Integers) -> tuple[Array, Array, Array]:
+def _wear(task: Task, readings: list[Reading], last_reading: Integers) -> tuple[Array, Array, Array]:
     """Each rig's travel, reversals and shield interventions, up to its own last reading."""
     numbers = np.arange(len(readings))[:, None]
     path_rad = np.array([reading.angle_rad for reading in readings])
@@ -194,5 +194,5 @@ def _wear(readings: list[Reading], last_reading: Integers) -> tuple[Array, Array
     return (
         np.abs(np.diff(path_rad, axis=0)).sum(axis=(0, 2)),
         np.sum([hysteresis.follow(angle_rad)[1] for angle_rad in path_rad], axis=(0, 2), dtype=float),
-        (limited.any(axis=2) & (numbers <= last_reading))[1:].sum(axis=0).astype(float),
+        (task.own(limited).any(axis=2) & (numbers <= last_reading))[1:].sum(axis=0).astype(float),
     )

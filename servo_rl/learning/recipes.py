@@ -10,6 +10,7 @@ import tomlkit
 from servo_rl.errors import SetupError, suggest
 from servo_rl.files import read_toml
 from servo_rl.learning.settings import SETTINGS, Algo, Settings, changed, help_by_name
+from servo_rl.learning.sharing import can_share
 from servo_rl.tasks import Task
 
 FORMAT_VERSION = 1
@@ -28,6 +29,7 @@ def recipe(task: Task, algo: Algo | None = None, *, on_servo: bool = False) -> S
     for table in (place, place.get(task.recipe_name, {})):
         values |= table.get("both", {}) | table.get(f"{chosen}-{task.control}", table.get(chosen, {}))
         values |= table.get(f"{chosen}-joints", {}) if task.joints > 1 else {}
+        values |= place.get(f"{chosen}-shared", {}) | table.get(f"{chosen}-shared", {}) if can_share(task) else {}
     settings = SETTINGS[chosen](**values)
     return _at_rate(settings, task.steps_in(1 / RECIPE_RATE_HZ), on_servo)
 

@@ -18,6 +18,7 @@ from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.learners import make_learner
 from servo_rl.learning.run_state import TrainingLimits, cap_on_steps
 from servo_rl.learning.settings import Settings
+from servo_rl.learning.sharing import Sharing
 from servo_rl.learning.trainer import Learned, Trainer
 from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.policy import Floats, Network, Policy
@@ -70,21 +71,23 @@ def learn(
     event_bus.emit(Stage(f"train {task.name} with {settings.algo.upper()} on {backend}"))
     event_bus.emit(State("learning", "none"))
     cap_steps = cap_on_steps(settings, max_steps, max_seconds)
-    rigs = task.spawn(_rigs_within(cap_steps, settings))
+    sharing = Sharing.of(task, start.network if start else None)
+    rigs = task.spawn(_rigs_within(cap_steps // sharing.copies, settings))
     rigs.training = True
-    network = start.network if start else None
+    network = sharing.part(start.network) if start else None
     connect, rng = BackendFactory(backend, event_bus), np.random.default_rng([seed, 1])
     widened = with_wide_members(
         bench if task.open_loop else with_gain_uncertainty(bench), rng
     )  # one move has no feedback
     # More threads only slow such small matrices down, and would make the result depend on the machine's cores.
     with threadpool_limits(1), closing(connect(widened, task.control, rigs.rigs, rng)) as simulator:
-        env = RigVecEnv(BatchEnv(rigs, simulator, event_bus, seed=seed, training=True), goal_rad, stagger=True)
+        batch_env = BatchEnv(rigs, simulator, event_bus, seed=seed, training=True)
+        env = RigVecEnv(batch_env, goal_rad, stagger=True, sharing=sharing)
         learner = make_learner(settings, env, seed, network)
         learner.num_timesteps = steps_before
         if logger:
             learner.set_logger(logger)
-        simulator.step(rigs.request(rigs.action))  # compiles the physics on first use, which is not learning time
+        simulator.step(np.zeros_like(rigs.pose_rad))  # compiles the physics on first use, which is not learning time
         limits = TrainingLimits.from_now(steps_before + cap_steps, max_seconds, clock=clock)
 
         # Rewards are brought to unit size, whatever a user's task makes them.
@@ -99,7 +102,7 @@ def learn(
         best = BestPolicy(
             validation_evaluator(task, bench, connect, seed, goal_rad), untrained, reward_std, settings.min_gain
         )
-        return Trainer(settings, best, limits, event_bus, network, checkpoints, on_evaluation).train(learner)
+        return Trainer(settings, best, limits, event_bus, sharing, network, checkpoints, on_evaluation).train(learner)
 
 
 def _rigs_within(cap_steps: int, settings: Settings) -> int:
@@ -112,8 +115,9 @@ def explore(env: RigVecEnv, actor: Network | None, rng: np.random.Generator) -> 
     """Observations and rewards from exploring around `actor`, or around action zero, for an episode or more."""
     task = env.batch_env.task
     observations, rewards = [env.reset()], []
+    shape = env.num_envs, task.action_size // env.sharing.copies
     for _ in range(max(task.judged_steps[-1], EXPLORATION_STEPS // task.rigs)):
-        noise = EXPLORATION_NOISE * rng.standard_normal((task.rigs, task.action_size), np.float32)
+        noise = EXPLORATION_NOISE * rng.standard_normal(shape, np.float32)
         outcome = env.advance(noise + actor(observations[-1]) if actor else noise)
         observations.append(outcome.observation)
         rewards.append(outcome.reward)

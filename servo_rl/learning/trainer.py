@@ -15,6 +15,7 @@ from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.learners import Learner
 from servo_rl.learning.run_state import ENDLESS_STEPS, Ending, RunState, TrainingLimits
 from servo_rl.learning.settings import Settings
+from servo_rl.learning.sharing import Sharing
 from servo_rl.policy import Network, Policy
 
 POLISHING_DECAY = 0.7  # of the step size, at each evaluation of a solved run that brings no gain
@@ -44,7 +45,8 @@ class Trainer(BaseCallback):
         best: Judges each policy, and holds the best.
         limits: Where the run ends at the latest.
         event_bus: Gets the learning curve.
-        start: The network to start from, which counts as the first candidate.
+        sharing: Makes a policy's network of the learner's.
+        start: The learner's network to start from, which counts as the first candidate.
         checkpoints: Where the best policy is saved as the run goes.
         on_evaluation: Is given the run so far.
     """
@@ -58,6 +60,7 @@ class Trainer(BaseCallback):
         best: BestPolicy,
         limits: TrainingLimits,
         event_bus: EventBus,
+        sharing: Sharing,
         start: Network | None,
         checkpoints: Checkpoints | None,
         on_evaluation: Callable[[Learned], None] | None,
@@ -65,6 +68,7 @@ class Trainer(BaseCallback):
         super().__init__()
         self._settings, self._best, self._limits, self._event_bus = settings, best, limits, event_bus
         self._start, self._checkpoints, self._on_evaluation = start, checkpoints, on_evaluation
+        self._sharing = sharing
         self._stopped: Ending | None = None
         self._solved_at: tuple[int, float] | None = None
         self._saved: Policy | None = None
@@ -105,7 +109,7 @@ class Trainer(BaseCallback):
 
     def _evaluate(self, network: Network) -> None:
         best, patience = self._best, self._settings.patience
-        result = best.consider(network)
+        result = best.consider(self._sharing.whole(network))
         self._evaluated_steps = self.model.num_timesteps
         if best.solved and not self._solved_at:
             self._solved_at = self._evaluated_steps, self._limits.elapsed_s()

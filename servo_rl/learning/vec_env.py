@@ -10,9 +10,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from servo_rl.backend import Array, Mask
 from servo_rl.env.batch_env import BatchEnv
-from servo_rl.env.gym import spaces_of
+from servo_rl.learning.sharing import Sharing
 from servo_rl.policy import Floats
-from servo_rl.tasks.checker import checked_reward
 
 COHORTS = 5
 
@@ -36,21 +35,30 @@ class RigVecEnv(VecEnv):
         batch_env: The task on its simulator.
         goal_rad: A fixed goal, or None for the task's own.
         stagger: Whether to cut first episodes short.
+        sharing: Makes each joint of each rig an env, if it has a copy for each.
     """
 
     render_mode = None
 
-    def __init__(self, batch_env: BatchEnv, goal_rad: Array | None = None, *, stagger: bool = False) -> None:
-        self.batch_env, self._goal_rad = batch_env, goal_rad
+    def __init__(
+        self,
+        batch_env: BatchEnv,
+        goal_rad: Array | None = None,
+        *,
+        stagger: bool = False,
+        sharing: Sharing | None = None,
+    ) -> None:
+        self.batch_env, self._goal_rad, self.sharing = batch_env, goal_rad, sharing or Sharing()
         self.reward_scale = 1.0
         task = batch_env.task
         cohorts = COHORTS if stagger else 1
         self._length = round(task.episode_steps * (task.training_share if task.training else 1))
         self._first_lengths = -(-(1 + np.arange(task.rigs) % cohorts) * self._length // cohorts)
         self._lengths = self._first_lengths.copy()
-        self._returns, self._steps = np.zeros(task.rigs), np.zeros(task.rigs, int)  # of each rig's episode so far
+        envs = task.rigs * self.sharing.copies
+        self._returns, self._steps = np.zeros(envs), np.zeros(envs, int)  # of each one's episode so far
         self._started_s = time.monotonic()
-        super().__init__(task.rigs, *spaces_of(task))
+        super().__init__(envs, *self.sharing.spaces(task))
 
     def reset(self) -> Floats:
         if self._seeds[0] is not None:
@@ -58,18 +66,20 @@ class RigVecEnv(VecEnv):
         self._reset_seeds()
         self._lengths = self._first_lengths.copy()
         self._returns[:] = self._steps[:] = 0
-        return self.batch_env.reset(goal_rad=self._goal_rad)
+        return self.sharing.observations(self.batch_env.reset(goal_rad=self._goal_rad))
 
     def advance(self, actions: Floats) -> Outcome:
-        task = self.batch_env.task
+        task, sharing = self.batch_env.task, self.sharing
         reached, reward, terminated, _ = self.batch_env.step(actions)
-        reward = checked_reward(task, reward)
+        reached, reward = sharing.observations(reached), sharing.rewards(task, reward) * self.reward_scale
         truncated = (task.steps >= self._lengths) & ~terminated
         observation, done = reached, terminated | truncated
         if done.any():
             self._lengths[done] = self._length
-            observation = self.batch_env.reset(done, goal_rad=self._goal_rad)
-        return Outcome(observation, reached, (reward * self.reward_scale).astype(np.float32), terminated, truncated)
+            observation = sharing.observations(self.batch_env.reset(done, goal_rad=self._goal_rad))
+        return Outcome(
+            observation, reached, reward.astype(np.float32), sharing.each(terminated), sharing.each(truncated)
+        )
 
     def step_async(self, actions: Floats) -> None:
         self._actions = actions

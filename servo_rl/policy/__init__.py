@@ -182,8 +182,10 @@ class Policy:
                 joint.low_rad - RANGE_SLACK_RAD <= scaled.low_rad
                 and scaled.high_rad <= joint.high_rad + RANGE_SLACK_RAD
             )
-            if not within or trained.continuous != joint.continuous:
+            if not (within or joint.held) or trained.continuous != joint.continuous:
                 return f"its range is {scaled.range_text}, and that of {joint.name!r} is {joint.range_text}"
+            if trained.held != joint.held:
+                return f"it learned with hold = {str(trained.held).lower()} for {joint.name!r}"
             same_model = trained.model.name == joint.model.name
             if MODES[self.control].sets_angle and same_model and trained.gains != joint.gains:
                 return f"it learned with {trained.gains}, and {joint.name!r} has {joint.gains}"

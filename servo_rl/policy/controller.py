@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from servo_rl.backend import Array, Reading
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
+from servo_rl.safety.holding import Holder
 from servo_rl.safety.shield import Shield
 from servo_rl.servos.control import MODES
 from servo_rl.tasks.base import Observation, Task
@@ -39,6 +40,7 @@ class Controller:
     def reset(self) -> None:
         """Forget earlier calls."""
         self._calls = 0
+        self._holder = Holder(self._task.bench, self.control, self._task.moved)
         self._goal: Array | None = None
 
     def __call__(
@@ -52,9 +54,9 @@ class Controller:
         """The limited command: degrees, a duty in [-1, 1] or amperes, by control mode. A float for one joint.
 
         Args:
-            angle_deg: For each joint.
+            angle_deg: For each servo, the held ones too. So is the command.
             speed_deg_s: The change of angle since the last call, times `rate_hz`.
-            goal_deg: For each joint, unless the task takes no goal, or one in units of its own.
+            goal_deg: For each joint that is not held, unless the task takes no goal, or one in units of its own.
             effort: The servo's present duty, from -1 to 1. Only a task of your own that observes it needs it.
         """
         task = self._task
@@ -74,7 +76,7 @@ class Controller:
             self._decide()
         self._goal = goal
         self._calls += 1
-        command = self._shield.limit(task.request(self._action), reading)
+        command = self._shield.limit(self._holder.request(task.request(self._action), reading), reading)
         self.effort_cap = _plain(command.effort_cap[0])
         return _plain(np.degrees(command.setpoint[0]) if MODES[self.control].sets_angle else command.setpoint[0])
 
@@ -83,8 +85,8 @@ class Controller:
 
     def _row(self, per_joint: ArrayLike) -> Array:
         values = np.asarray(per_joint, np.float64)
-        if values.size != self._task.joints or not np.isfinite(values).all():
-            raise SetupError(f"Expected {self._task.joints} finite number(s), one for each joint, not {per_joint!r}.")
+        if values.size != (servos := len(self._task.bench.joints)) or not np.isfinite(values).all():
+            raise SetupError(f"Expected {servos} finite number(s), one for each joint, not {per_joint!r}.")
         return values.reshape(1, -1)
 
 

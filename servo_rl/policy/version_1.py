@@ -7,6 +7,7 @@ import numpy as np
 from servo_rl.bench import Bench, Joint
 from servo_rl.servos.control import MODES, Control
 from servo_rl.tasks.interface import Interface, Signal
+from servo_rl.tasks.swingup import pendulum_of
 
 # Resistance in ohms and armature in kg·m², of each model that had PWM or current control.
 MOTORS = {
@@ -37,8 +38,7 @@ def interface_of_version_1(task: str, bench: Bench, control: Control) -> Interfa
     limits, joints = bench.limits, len(bench.joints)
     if task == "swingup":
         (joint,) = bench.joints
-        load = joint.declared_load if joint.declared_load.gravity_nm else joint.load
-        half_climbing_rad_s = math.sqrt(load.gravity_nm / (load.inertia_kg_m2 + _motor(joint)[1]))
+        half_climbing_rad_s = pendulum_of(bench, 0, _motor(joint)[1])[1] / 2
         inputs = {"cos_error": Signal(""), "sin_error": Signal(""), "speed": Signal.of("rad/s", half_climbing_rad_s)}
         inputs["last_action"] = Signal("")
     else:

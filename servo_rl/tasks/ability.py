@@ -6,6 +6,7 @@ import numpy as np
 
 from servo_rl.backend import Array
 from servo_rl.bench import Bench, Joint
+from servo_rl.servos.control import MODES, Control
 
 LEAST_SPARE_SHARE = 0.1  # of the effort cap: a load that leaves less is too heavy, and no task is eased further for it
 CRUISING_FRACTION, ARRIVING_S = 0.65, 0.6  # of the speed limit, and the time to come to rest, behind the shield
@@ -35,14 +36,23 @@ def ability_of(bench: Bench, share_of_range: float) -> Ability:
     return Ability(*np.array([_of_joint(*each) for each in loaded]).T)
 
 
-def crossing_s(bench: Bench, share_of_range: float) -> float:
-    """How long the slowest joint needs to cross that share of its range, and come to rest."""
+def crossing_s(bench: Bench, share_of_range: float) -> Array:
+    """How long each joint needs to cross that share of its range, and come to rest."""
     able = ability_of(bench, share_of_range)
     trip_rad = share_of_range * np.array([joint.high_rad - joint.low_rad for joint in bench.joints])
     cruising_s = trip_rad / np.minimum(CRUISING_FRACTION * bench.max_speed_rad_s, able.top_speed_rad_s)
     speeding_up_and_down_s = 2 * np.sqrt(trip_rad / able.acceleration_rad_s2)
     arriving_s = np.maximum(ARRIVING_S, ARRIVING_LAGS * able.lag_s)
-    return float((np.maximum(cruising_s, speeding_up_and_down_s) + arriving_s).max())
+    return np.asarray(np.maximum(cruising_s, speeding_up_and_down_s) + arriving_s)
+
+
+def full_action_nm(bench: Bench, control: Control, offset_rad: float) -> Array:
+    """Per joint: a standing servo's torque at its effort limit, or in position control `offset_rad` off its goal."""
+    if MODES[control].sets_angle:
+        duties = [offset_rad * joint.actuator.gain_ratio * joint.loop_gains[0] for joint in bench.joints]
+    else:
+        duties = [joint.limits.max_effort for joint in bench.joints]
+    return np.multiply(duties, [joint.actuator.stall_nm(joint.supply_v) for joint in bench.joints])
 
 
 def _of_joint(joint: Joint, gravity_nm: float, load_kg_m2: float) -> tuple[float, ...]:

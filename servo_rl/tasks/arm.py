@@ -27,7 +27,7 @@ class Arm(Settle):
 
     def miss(self) -> Array:
         mechanism = self.bench.mechanism
-        goal_m, tip_m = mechanism.tip_m([self.goal_rad, self.angle_rad])
+        goal_m, tip_m = mechanism.tip_m([self.whole_pose(self.goal_rad), self.whole_pose(self.angle_rad)])
         return np.asarray(np.sqrt(np.square(goal_m - tip_m).sum(axis=1)) / mechanism.reach_m)
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench, one_or_each
@@ -20,6 +20,7 @@ from servo_rl.tasks.interface import Interface, Signal
 
 Observation = NDArray[np.float32]
 OFFSET_SPAN_RAD = math.radians(25)
+ARM_SERVOS = 3
 BUILTIN_NAMES = ("reach", "settle", "track", "swingup", "arm")
 
 
@@ -49,7 +50,8 @@ class Task:
     controls: ClassVar[tuple[Control, ...]] = tuple(MODES)  # the first is the default
     builtin_bench: ClassVar[str] = "lever"
     continuous: ClassVar[bool] = False
-    joints: int = 0  # how many it needs, or 0 for any. An instance has its bench's number
+    joints: int = 0  # how many it needs, or 0 for any. An instance has the number that it moves
+    moves_held_joints: ClassVar[bool] = False  # whether it also moves those with `hold = true`, such as a gripper
     action_size: int = 0  # 0 for one number for each joint. An instance has the number
     goal_size: ClassVar[int | None] = None  # None for an angle for each joint, or how many numbers of your own
     episode_s: float = 2.0
@@ -69,14 +71,16 @@ class Task:
 
     def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
         self.bench, self.control, self.rigs = bench, control or self.controls[0], rigs
+        self.moved = self._choose_joints()  # their indices among the bench's servos. The others are held still
+        self.own_joints = [bench.joints[index] for index in self.moved]
         self._check_bench()
-        self.joints = len(bench.joints)
+        self.joints = len(self.moved)
         self.action_size = self.action_size or self.joints
-        ranges_rad = [(-math.pi, math.pi) if j.continuous else (j.low_rad, j.high_rad) for j in bench.joints]
+        ranges_rad = [(-math.pi, math.pi) if j.continuous else (j.low_rad, j.high_rad) for j in self.own_joints]
         low_rad, high_rad = np.array(ranges_rad).T
         self.centre_rad: Array = (high_rad + low_rad) / 2
         self.half_range_rad: Array = (high_rad - low_rad) / 2
-        self.max_speed_rad_s = one_or_each(bench.max_speed_rad_s)
+        self.max_speed_rad_s = one_or_each(self.own(bench.max_speed_rad_s))
         self.step_s = bench.period_s  # infinite where a step lasts as long as it takes
         self.episode_s = max(self.episode_s, self._shortest_fair_episode_s())
         self.episode_steps = round(self.episode_s * bench.rate_hz)
@@ -85,6 +89,7 @@ class Task:
         self.steps = np.zeros(rigs, np.int64)
         shape = (rigs, self.joints)
         self.angle_rad, self.speed_rad_s, self.goal_rad, self.error_rad = (np.zeros(shape) for _ in range(4))
+        self.pose_rad = np.tile(bench.resting_rad, (rigs, 1))  # of every servo, the held ones too
         self.action, self.previous_action = np.zeros((2, rigs, self.action_size))
         self.episode_state: dict[str, Array] = defaultdict(partial(np.zeros, rigs))
         self.training = False  # set for training in simulation, which also practises goals that the task never sets
@@ -112,10 +117,10 @@ class Task:
     @_Derived
     def current_a(self) -> Array:
         """[rigs, joints]: the winding's current at the last reading, with the sign of its torque."""
-        reading, servos = self._last_reading, [joint.actuator for joint in self.bench.joints]
+        reading, servos = self._last_reading, [joint.actuator for joint in self.own_joints]
         if reading.winding_a is not None:
             return reading.winding_a
-        supply_v = [joint.supply_v for joint in self.bench.joints] if reading.supply_v is None else reading.supply_v
+        supply_v = [joint.supply_v for joint in self.own_joints] if reading.supply_v is None else reading.supply_v
         back_emf_v = reading.speed_rad_s * [servo.kt_nm_a for servo in servos]
         return np.asarray((self._duty() * supply_v - back_emf_v) / [servo.resistance_ohm for servo in servos])
 
@@ -123,10 +128,22 @@ class Task:
         """An angle with the range mapped to [-1, 1]."""
         return (angle_rad - self.centre_rad) / self.half_range_rad
 
+    def own(self, per_servo: ArrayLike) -> Array:
+        """[..., joints]: of a number for each servo of the bench, those of the joints that the task moves."""
+        return np.asarray(per_servo) if self._moves_all else np.take(per_servo, self.moved, axis=-1)
+
+    def whole_pose(self, angle_rad: Array, held_rad: Array | None = None) -> Array:
+        """[..., servos]: these angles of the task's joints, with the held joints as in `held_rad` or as they are."""
+        if self._moves_all:
+            return angle_rad
+        pose_rad = np.empty((*angle_rad.shape[:-1], len(self.bench.joints)))
+        pose_rad[:] = self.pose_rad if held_rad is None else held_rad
+        pose_rad[..., self.moved] = angle_rad
+        return pose_rad
+
     def chatter(self) -> Array:
         """[rigs]: how much the action jumped. Chatter wears the gears, and a square alone would let a tremor pass."""
-        jump = np.abs(self.action - self.previous_action)
-        return np.asarray(np.add.reduce(jump + jump * jump, axis=1))
+        return np.asarray(np.add.reduce(self._joint_chatter(), axis=1))
 
     # What a subclass is likely to override.
 
@@ -170,8 +187,8 @@ class Task:
     def declare_output(self) -> tuple[str, Signal]:
         """What an action means. In position control it is an offset, so zero is the stock controller."""
         mode, bench = MODES[self.control], self.bench
-        max_effort = one_or_each(bench.max_effort)
-        span = OFFSET_SPAN_RAD if mode.sets_angle else mode.full_effort(max_effort, bench.max_current_a)
+        max_effort = one_or_each(self.own(bench.max_effort))
+        span = OFFSET_SPAN_RAD if mode.sets_angle else mode.full_effort(max_effort, self.own(bench.max_current_a))
         return mode.output, Signal.of(mode.unit, span)
 
     def request(self, action: Array) -> Array:
@@ -252,7 +269,11 @@ class Task:
         self.on_episode_step()
 
     def sense(self, reading: Reading) -> None:
-        """Take in a reading, with no step."""
+        """Take in a reading, with no step. It is of the whole rig, or of the task's joints alone."""
+        if reading.angle_rad.shape[1] == self.joints:
+            self.pose_rad = self.whole_pose(reading.angle_rad)
+        else:
+            self.pose_rad, reading = reading.angle_rad, reading.of_joints(self.moved)
         self._last_reading, self.angle_rad, self.speed_rad_s = reading, reading.angle_rad, reading.speed_rad_s
         self.error_rad = self.goal_rad - self.angle_rad
         if self.continuous:
@@ -275,6 +296,11 @@ class Task:
     def recipe_name(self) -> str:
         """The built-in task whose settings it learns with."""
         return self.builtin_name or "settle"
+
+    @property
+    def on_arm(self) -> bool:
+        """Whether the rig has so many servos that they load each other, and its links can meet."""
+        return len(self.bench.joints) >= ARM_SERVOS
 
     @property
     def open_loop(self) -> bool:
@@ -318,6 +344,17 @@ class Task:
             raise SetupError(f"The goal {given} is outside the range. Choose one within {ranges}.")
         return np.asarray(np.radians(goal))
 
+    @property
+    def _moves_all(self) -> bool:
+        return len(self.moved) == len(self.bench.joints)
+
+    def _choose_joints(self) -> list[int]:
+        return [index for index, joint in enumerate(self.bench.joints) if self.moves_held_joints or not joint.held]
+
+    def _joint_chatter(self) -> Array:
+        jump = np.abs(self.action - self.previous_action)
+        return np.asarray(jump + jump * jump)
+
     def _duty(self) -> Array:
         if self._last_reading.effort is None:
             raise SetupError(f"{self.name} reads the servo's effort or current. Pass effort= to its controller.")
@@ -330,7 +367,7 @@ class Task:
         """On a wide or slow bench, the trip to a still goal must end before the judging begins."""
         if self.continuous or self.judged_against_stock:
             return 0.0
-        return crossing_s(self.bench, self.goal_fraction) + self.judged_s
+        return float(self.own(crossing_s(self.bench, self.goal_fraction)).max()) + self.judged_s
 
     def _check_bench(self) -> None:
         bench = self.bench
@@ -338,12 +375,12 @@ class Task:
             raise SetupError(f"A task's name is up to 60 letters, digits, spaces and dashes, not {self.name!r}.")
         if self.control not in self.controls:
             raise SetupError(f"{self.name} cannot use {self.control!r} control. Use {' or '.join(self.controls)}.")
-        if self.joints not in (0, len(bench.joints)):
+        if self.joints not in (0, len(self.moved)):
             raise SetupError(
-                f"{self.name} needs {self.joints} servo(s), and the bench has {len(bench.joints)}. "
-                "Use a bench file with that many [[servo]] tables."
+                f"{self.name} needs {self.joints} servo(s), and the bench has {len(self.moved)} to move. "
+                "Use a bench file with that many [[servo]] tables, and hold = true in any others."
             )
-        if any(joint.continuous != self.continuous for joint in bench.joints):
+        if any(joint.continuous != self.continuous for joint in self.own_joints):
             needed = "continuous = true, on a joint that can turn freely" if self.continuous else "a range_deg"
             raise SetupError(f"{self.name} needs a bench whose servo has {needed}.")
         bench.check_control(self.control)

@@ -32,9 +32,9 @@ class Reach(Task):
         self.step_s, self.episode_steps = math.inf, MOVES
         self.judged_steps = range(1, 2)
         # On a narrow range or a coarse encoder, one count must still be a hit.
-        self.tolerance = max(TOLERANCE, float((bench.rad_per_count / self.half_range_rad).max()))
+        self.tolerance = max(TOLERANCE, float((self.own(bench.rad_per_count) / self.half_range_rad).max()))
         at_half_speed_s = 4 * float((self.half_range_rad / self.max_speed_rad_s).max())
-        self._longest_move_s = max(at_half_speed_s, crossing_s(bench, 1.0)) + SLOWEST_SETTLING_S
+        self._longest_move_s = max(at_half_speed_s, float(self.own(crossing_s(bench, 1.0)).max())) + SLOWEST_SETTLING_S
 
     def declare_inputs(self) -> dict[str, Signal]:
         return dict.fromkeys(("position", "goal"), Signal.of("rad", self.half_range_rad, self.centre_rad))

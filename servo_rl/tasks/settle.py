@@ -7,10 +7,12 @@ import numpy as np
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.servos.control import Control
-from servo_rl.tasks.base import Task
+from servo_rl.tasks.ability import full_action_nm
+from servo_rl.tasks.base import OFFSET_SPAN_RAD, Task
 from servo_rl.tasks.interface import Signal
 
 NEAR_RAD = math.radians(3)  # the scale at which a policy sees small errors
+FINE_RAD = math.radians(0.6)  # and on an arm, whose tip moves a millimetre for a sixth of a degree
 MEMORY_S = 1.0
 CHATTER_COST = 0.7
 
@@ -40,18 +42,35 @@ class Settle(Task):
     def declare_inputs(self) -> dict[str, Signal]:
         inputs = super().declare_inputs()
         last_action = inputs.pop("last_action")
-        return inputs | {
+        inputs |= {
             "near_error": Signal.of("rad", NEAR_RAD, curve="tanh"),
             "lasting_error": Signal.of("rad", NEAR_RAD, curve="fading_sum", memory_s=MEMORY_S),
             "last_action": last_action,
+        }
+        if not self.on_arm:
+            return inputs
+        # Each joint's inputs are scaled by what an action does to it, so that one network can serve them all.
+        return inputs | {
+            "error": Signal.of("rad", OFFSET_SPAN_RAD, curve="tanh"),
+            "fine_error": Signal.of("rad", FINE_RAD, curve="tanh"),
+            "holding_torque": Signal.of("N m", self.own(full_action_nm(self.bench, self.control, OFFSET_SPAN_RAD)) / 2),
         }
 
     def input_values(self) -> dict[str, Array]:
         values = super().input_values()
         values["near_error"], values["lasting_error"] = self.error_rad, self.lasting_error
+        if self.on_arm:
+            values["fine_error"] = values["error"]
+            values["holding_torque"] = self.own(self.bench.mechanism.holding_nm(self.whole_pose(self.angle_rad)))
         return values
 
     def reward(self) -> Array:
-        # The logarithm pays as much for the last degree as for the first thirty.
-        away = np.log1p(np.abs(self.error_rad) / NEAR_RAD).sum(axis=1) / self.joints
-        return np.asarray(-away - self._chatter_cost * self.chatter())
+        return np.asarray(-self._away().sum(axis=1) / self.joints - self._chatter_cost * self.chatter())
+
+    def joint_rewards(self) -> Array:
+        """[rigs, joints]: each joint's own part, of which `reward` is the mean."""
+        return -self._away() - self._chatter_cost * self.joints * self._joint_chatter()
+
+    def _away(self) -> Array:
+        """The logarithm pays as much for the last degree as for the first thirty."""
+        return np.asarray(np.log1p(np.abs(self.error_rad) / (FINE_RAD if self.on_arm else NEAR_RAD)))

@@ -7,6 +7,7 @@ import numpy as np
 from servo_rl.backend import Array
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
+from servo_rl.mechanism import WEIGHTLESS_NM
 from servo_rl.servos.control import MODES, Control
 from servo_rl.tasks.base import Task
 from servo_rl.tasks.driving import Drive, hold_until_still
@@ -20,6 +21,20 @@ HANGING_STILL_FOR_S, SLOWEST_HANGING_S = 0.6, 20.0
 TOPPLING_S = 3.0  # for a push to grow to full effort
 FALLING_RAD_S = 0.5
 MOST_TOPPLES = 3  # it may swing round and stop at the top again
+
+
+def pendulum_of(bench: Bench, index: int, armature_kg_m2: float | None = None) -> tuple[float, float]:
+    """Where a joint's load hangs, and the speed there that would just carry it to the top without friction.
+
+    The other joints are at rest. A declared weight comes before a fitted one.
+    """
+    joint = bench.joints[index]
+    loads = [each.declared_load if joint.declared_load.gravity_nm else each.load for each in bench.joints]
+    mechanism = bench.mechanism_with(loads, [each.actuator for each in bench.joints])
+    pose_rad = np.where(np.arange(len(loads)) == index, 0.0, bench.resting_rad)
+    weight_nm, hanging_rad = map(float, mechanism.swing(pose_rad, index))
+    inertia_kg_m2 = mechanism.mass_matrix(pose_rad)[index, index] + (armature_kg_m2 or joint.actuator.armature_kg_m2)
+    return hanging_rad, 2 * math.sqrt(weight_nm / inertia_kg_m2) if weight_nm > WEIGHTLESS_NM else 0.0
 
 
 class SwingUp(Task):
@@ -37,14 +52,9 @@ class SwingUp(Task):
 
     def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
         super().__init__(bench, control, rigs)
-        joint = bench.joints[0]
-        load = joint.declared_load if joint.declared_load.gravity_nm else joint.load
-        if not load.gravity_nm:
+        self.hanging_rad, self.climbing_speed_rad_s = pendulum_of(bench, self.moved[0])
+        if not self.climbing_speed_rad_s:
             raise SetupError("swingup needs a pendulum. Give the bench a [servo.load] with vertical = true.")
-        self.hanging_rad = -load.offset_rad
-        # The speed at the bottom that would just carry a frictionless pendulum to the top.
-        inertia_kg_m2 = load.inertia_kg_m2 + joint.actuator.armature_kg_m2
-        self.climbing_speed_rad_s = 2 * math.sqrt(load.gravity_nm / inertia_kg_m2)
 
     def draw_pose(self, rng: np.random.Generator, count: int, training: bool) -> Array:
         draw = rng.uniform(-1, 1, (count, 1))
@@ -98,13 +108,13 @@ class SwingUp(Task):
     def _topple(self, drive: Drive) -> None:
         """Push harder and harder, but only while it does not fall by itself."""
         bench = self.bench
-        full_push = MODES[self.control].full_effort(bench.max_effort, bench.max_current_a)
+        full_push = self.own(MODES[self.control].full_effort(bench.max_effort, bench.max_current_a))
         for share in np.linspace(0, 1, math.ceil(TOPPLING_S * bench.rate_hz)):
             if not (way := self._way_down(drive)).any():
                 return
-            drive.tick(way * share * full_push * (np.abs(drive.reading.speed_rad_s) < FALLING_RAD_S))
+            drive.tick(way * share * full_push * (np.abs(self.own(drive.reading.speed_rad_s)) < FALLING_RAD_S))
 
     def _way_down(self, drive: Drive) -> Array:
         """The sign of the shorter way to the bottom for a pendulum above level, and 0 for one below."""
-        lifted_rad = drive.reading.angle_rad - self.bench.resting_rad
+        lifted_rad = self.own(drive.reading.angle_rad - self.bench.resting_rad)
         return np.where(np.cos(lifted_rad) < 0, np.copysign(1.0, -np.sin(lifted_rad)), 0.0)

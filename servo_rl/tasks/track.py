@@ -27,7 +27,7 @@ class Track(Settle):
 
     def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
         super().__init__(bench, control, rigs)
-        reaches_and_paces = zip(*followable(bench, self.goal_fraction), strict=True)
+        reaches_and_paces = zip(*self.own(followable(bench, self.goal_fraction)), strict=True)
         self.targets = [Targets(self.episode_steps, bench.period_s, *each) for each in reaches_and_paces]
         self.path_rad = np.zeros((rigs, self.episode_steps + 1, self.joints))
         self._stride_rad_s = np.zeros_like(self.goal_rad)
@@ -81,7 +81,7 @@ class Track(Settle):
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
         assert stock_misses is not None
         # No controller can be asked to track closer than the encoder can see.
-        floor_rad = self.bench.rad_per_count.max()
+        floor_rad = self.own(self.bench.rad_per_count).max()
         return np.asarray(
             misses.mean(axis=0) <= np.maximum(SHARE_OF_STOCK_ERROR * stock_misses.mean(axis=0), floor_rad)
         )

@@ -35,7 +35,7 @@ def policy_maps_of(policy: Policy) -> list[PolicyMap]:
     if tuple(task.layout()) != policy.layout:
         return []
     maps, sweep = [], np.linspace(-1, 1, GRID)
-    for index, joint in enumerate(policy.task_bench.joints):
+    for index, joint in enumerate(task.own_joints):
         angle_rad = np.tile(task.centre_rad, (task.rigs, 1))
         goal_rad, speed_rad_s = angle_rad.copy(), np.zeros_like(angle_rad)
         span_rad = task.centre_rad[index] + sweep * task.half_range_rad[index]

@@ -24,11 +24,12 @@ def diagnose(task: Task, bench: Bench, result: Comparison) -> str | None:
     if task.continuous:
         return None
     response = response_of(bench)
-    shares = np.random.default_rng(0).uniform(-1, 1, (POSES, len(bench.joints)))
+    shares = np.random.default_rng(0).uniform(-1, 1, (POSES, task.joints))
     shares[:2] = [[-1], [1]]
-    load_duty = np.abs(response.holding_duty(task.centre_rad + task.goal_fraction * task.half_range_rad * shares))
-    for index, joint in enumerate(bench.joints):
-        own = response.of_joint(index)
+    poses_rad = task.whole_pose(task.centre_rad + task.goal_fraction * task.half_range_rad * shares, bench.resting_rad)
+    load_duty = task.own(np.abs(response.holding_duty(poses_rad)))
+    for index, place in enumerate(task.moved):
+        joint, own = bench.joints[place], response.of_joint(place)
         lifting_duty = float((load_duty[:, index].max() + own.dry_duty) / (1 - own.gear_loss))
         if lifting_duty > SPARE_EFFORT * own.max_effort:
             remedy = "raise max_effort" if lifting_duty <= SPARE_EFFORT else "use a stronger servo"

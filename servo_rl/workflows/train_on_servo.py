@@ -45,7 +45,7 @@ def train_on_servo(
     agent = Agent(plan.task, plan.settings, plan.seed, folder.path / "learner.safetensors", incumbent)
     if not agent.has_learned:
         state.learned_episodes = 0
-    store = EpisodeStore(folder.path, len(plan.bench.joints), state, save_state, folder.add_log)
+    store = EpisodeStore(folder.path, plan.task, state, save_state, folder.add_log)
     cap_steps = cap_on_steps(plan.settings, record["max_steps"], record["max_seconds"])
     limits = TrainingLimits.from_now(cap_steps, record["max_seconds"], state.seconds)
     collector = RolloutCollector(plan.task, plan.bench, servo, store, limits)

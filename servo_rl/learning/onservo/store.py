@@ -16,6 +16,7 @@ from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.files import read_json
 from servo_rl.learning.run_state import OnServoState
 from servo_rl.recording import FORMAT_VERSION, Log
+from servo_rl.tasks import Task
 
 REMEMBERED_EPISODES = 300  # older ones stay on disk, for `fit`
 STUCK_RAD = math.radians(1)
@@ -27,19 +28,19 @@ class EpisodeStore:
 
     Args:
         run: The run folder.
-        joints: How many logs an episode has.
+        task: What the episodes are of.
         state: The run's, which this keeps up to date.
         save_state: Writes that to disk.
         add_log: Writes the run's next log, with the given sections beside its own.
     """
 
     def __init__(
-        self, run: Path, joints: int, state: OnServoState, save_state: Callable[[], None], add_log: Callable[..., None]
+        self, run: Path, task: Task, state: OnServoState, save_state: Callable[[], None], add_log: Callable[..., None]
     ) -> None:
         self.state, self.save_state, self._add_log = state, save_state, add_log
         self._remembered: dict[int, Trajectory] = {}
         self.episode_count = 0
-        for number, trajectory in _newest_first(run, joints):
+        for number, trajectory in _newest_first(run, task):
             self.episode_count = max(self.episode_count, number + 1)
             if number < self.episode_count - REMEMBERED_EPISODES:
                 break
@@ -87,8 +88,9 @@ def stop_if_unsaved() -> Iterator[None]:
         raise SafetyStop("disk", f"{error} Earlier episodes are safe: continue with --resume.") from None
 
 
-def _newest_first(run: Path, joints: int) -> Iterator[tuple[int, Trajectory]]:
+def _newest_first(run: Path, task: Task) -> Iterator[tuple[int, Trajectory]]:
     """Each recorded episode with its number. One is left out if the user has taken out any of its logs."""
+    joints = len(task.bench.joints)
     for path in sorted((run / "logs").glob(NUMBERED), reverse=True):
         with _naming_damage(path):
             last = read_json(path, "log", FORMAT_VERSION)
@@ -97,7 +99,8 @@ def _newest_first(run: Path, joints: int) -> Iterator[tuple[int, Trajectory]]:
                 columns = dict(last["episode"])
                 number, rows = int(columns.pop("number")), columns.pop("rows")
                 logs = [*(read_json(other, "log", FORMAT_VERSION) for other in others), last]
-                yield number, _trajectory(columns | {"angle_rad": np.array([log["angle_rad"] for log in logs]).T[rows]})
+                angle_rad = task.own(np.array([log["angle_rad"] for log in logs]).T[rows])
+                yield number, _trajectory(columns | {"angle_rad": angle_rad})
     for path in sorted((run / "episodes").glob(NUMBERED), reverse=True):  # as release 0.1.0 kept them
         with _naming_damage(path):
             columns = read_json(path, "recorded episode", 1)
