@@ -11,6 +11,8 @@ Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Image = NDArray[np.uint8]
 
+TYPICAL_DELAY_S = 0.015  # from a reading until the command that answers it acts, on a quick link
+
 
 class BackendKind(NamedTuple):
     """What the rest of the program needs to know of a backend, without importing it."""
@@ -69,6 +71,7 @@ class Reading:
     current_a: Array | None = None  # its size, and NaN on a model that senses none. None in a simulator
     effort: Array | None = None  # the motor's duty, from -1 to 1. Every backend gives it
     winding_a: Array | None = None  # a simulator's true current. For a servo, `Task.current_a` works it out
+    delay_s: float = TYPICAL_DELAY_S  # until the command that answers it acts
 
     @classmethod
     def idle(cls, angle_rad: Array, speed_rad_s: Array | None = None) -> "Reading":

@@ -180,7 +180,8 @@ class ControlLoop:
             [[(each.angle_rad, each.supply_v, each.current_a, each.reported_effort) for each in self.samples]], float
         )
         angle_rad, supply_v, current_a, effort = measured.transpose(2, 0, 1)
-        self.reading = Reading(sent_s, angle_rad, np.array([speeds_rad_s]), command, supply_v, current_a, effort)
+        speed_rad_s, delay_s = np.array([speeds_rad_s]), self._driver.sensing.delay_s
+        self.reading = Reading(sent_s, angle_rad, speed_rad_s, command, supply_v, current_a, effort, delay_s=delay_s)
         # A late tick is made up for a little at a time, and a lost one not at all.
         self._scheduled_s = max(self._scheduled_s, sent_s - self._period_s / 2) + self._period_s
         self._due_s = max(self._scheduled_s, sent_s + SHORTEST_SHARE * self._period_s)

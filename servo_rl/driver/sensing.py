@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from servo_rl.backend import TYPICAL_DELAY_S
 from servo_rl.driver.bus import PATIENT_WAIT_S, Bus, Span
 from servo_rl.driver.joint_servo import JointServo
 from servo_rl.driver.system import latency_timer_advice
@@ -17,6 +18,7 @@ from servo_rl.servos.registers import Reg
 MOST_FAILURES_IN_A_ROW = 8
 TIMED_READS = 5
 WAIT_MARGIN_S = 0.004
+FIRMWARE_DELAY_S = 0.008  # from a command's arrival until it acts
 LONGEST_WAIT_S = 0.05  # for a reply while torque is on: under the shortest watchdog period
 WRITE_BYTES, WRITE_BYTES_PER_SERVO = 14, 5
 USABLE_SHARE = 0.92  # of a period, for the reads and the write that every tick needs
@@ -77,6 +79,7 @@ class Sensing:
                 else:
                     self._others.append(_Read(span, group))
         self.write_s = write_time_s(bus, len(servos))
+        self.delay_s = TYPICAL_DELAY_S  # from a reading until the command that answers it acts
         self._quick = False
         # Our next goal would hide a restart by switching torque on again.
         self._always_wary = any(servo.model.family.goal_enables_torque for servo in servos)
@@ -98,6 +101,7 @@ class Sensing:
             read.takes_s = min(read.takes_s, quickest_s)
         self._quick = sum(read.takes_s for read in self._motion + self._others) <= QUICK_SHARE * self._period_s
         needed_s = sum(read.takes_s for read in self._motion) + self.write_s
+        self.delay_s = max(FIRMWARE_DELAY_S + needed_s, TYPICAL_DELAY_S)
         if needed_s > USABLE_SHARE * self._period_s:
             raise SetupError(
                 f"The link needs {1000 * needed_s:.1f} ms for each control step, so it can hold "

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from servo_rl.bench import Joint
 from servo_rl.errors import SafetyStop
 from servo_rl.safety.load_observer import TRUSTED_FRICTION
-from servo_rl.safety.response import TYPICAL_DELAY_S, Response
+from servo_rl.safety.response import Response
 from servo_rl.safety.stall import FRICTION_FLOOR, HARDER_DUTY, LOAD_ERROR_RATIO, following_duty
 from servo_rl.stillness import NOISE_COUNTS
 
@@ -26,6 +26,7 @@ TELLING_DUTY = 0.06  # the current of a stalled motor and of a turning one diffe
 SURELY_TURNED_RAD, SURELY_TURNED_S = math.radians(5), 0.07
 TRY_RAD = math.radians(2.5)  # how much further the unseen shaft may go for a push that is worth trying
 RETRY_S = 0.3  # a brief blockage may have passed by then
+BRISK_RAD_S, ABRUPT_SHARE = math.radians(45), 0.5  # a shaft this fast keeps more of its speed over one step
 LEAST_FRICTION, MOST_FRICTION = 0.7, 2.5  # times the model's
 
 
@@ -39,6 +40,7 @@ class Push(NamedTuple):
     load_duty: float  # as observed
     effort: float  # the duty that the servo reports
     current_a: float  # its size, or NaN without a sensor
+    delay_s: float  # until the next command acts
 
 
 @dataclass
@@ -66,18 +68,19 @@ class DeadReckoning:
 
     def reset(self, angle_rad: float) -> None:
         self._heading, self._runs_rad, self._idle_a = 0.0, {-1: 0.0, 1: 0.0}, 0.0
-        self._before = Push(angle_rad, 0.0, 0.0, 0.0, 0.0, 0.0, math.nan)
+        self._before = Push(angle_rad, 0.0, 0.0, 0.0, 0.0, 0.0, math.nan, 0.0)
         self._begin(self._before)
 
     def bounds(self, push: Push) -> tuple[float, float]:
         """The lowest and the highest duty. Call it once for each reading."""
-        moved_rad, bounds = push.angle_rad - self._seen_rad, (-math.inf, math.inf)
+        moved_rad = push.angle_rad - self._seen_rad
         if abs(moved_rad) > NOISE_COUNTS * self._response.rad_per_count:
             self._heading = math.copysign(1.0, moved_rad)
             for way, run_rad in self._runs_rad.items():
                 run_rad += way * moved_rad * (1.0 if way == self._heading else UNDOING)
                 self._runs_rad[way] = min(max(run_rad, 0.0), 2 * PROVING_RAD)
             self._begin(push)
+            bounds = self._after_abrupt_stop(push)
         else:
             self._reckon(push)
             self.withholding = False
@@ -99,11 +102,24 @@ class DeadReckoning:
         self._sides = _Side(-1, self._ends_rad[0]), _Side(1, self._ends_rad[1])
         self.withholding = False  # a push that would move any healthy shaft
 
+    def _after_abrupt_stop(self, push: Push) -> tuple[float, float]:
+        """A shaft that loses its speed while it is pushed on has hit something, or its encoder has just frozen."""
+        way, before = self._heading, self._before
+        brisk = way * before.speed_rad_s > BRISK_RAD_S
+        if brisk and push.speed_rad_s / before.speed_rad_s < ABRUPT_SHARE and way * (push.effort - before.effort) > 0:
+            most_duty = min(way * before.duty, way * before.effort)
+            return (-math.inf, most_duty) if way > 0 else (-most_duty, math.inf)
+        return -math.inf, math.inf
+
     def _reckon(self, push: Push) -> None:
         side = self._sides[int(push.duty > self._load_duty)]
-        spare_duty = max(abs(push.duty - self._load_duty) - LEAST_FRICTION * self._friction_duty, 0.0)
+        # The loop may be stiffer than the bench says, and then the servo reports more.
+        pushing_duty = max(side.way * push.duty, side.way * (push.effort + self._before.effort) / 2)
+        spare_duty = max(pushing_duty - side.way * self._load_duty - LEAST_FRICTION * self._friction_duty, 0.0)
         # Flicker is a sign of life, though a loose magnet flickers too. So it excuses only a gentle push.
-        self._unchanged_s = self._unchanged_s + self._period_s if push.angle_rad == self._before.angle_rad else 0.0
+        stood = abs(self._before.speed_rad_s) * self._period_s <= NOISE_COUNTS * self._response.rad_per_count
+        flickers = stood and push.angle_rad != self._before.angle_rad
+        self._unchanged_s = 0.0 if flickers else self._unchanged_s + self._period_s
         spare_duty *= self._unchanged_s > FLICKER_S or spare_duty > GENTLE_DUTY
         stall_share = self._stall_share(side, push) if spare_duty > TELLING_DUTY else math.nan
         if math.isnan(push.current_a):
@@ -135,7 +151,7 @@ class DeadReckoning:
 
     def _bound(self, side: _Side, push: Push) -> float:
         way, demanded_duty = side.way, side.way * push.demanded_duty
-        coasting_rad = self._speed_rad_s * float(self._response.lag_s + TYPICAL_DELAY_S + 1.5 * self._period_s)
+        coasting_rad = self._speed_rad_s * float(self._response.lag_s + push.delay_s + 1.5 * self._period_s)
         past_rad = way * (push.angle_rad + self._unseen_rad + coasting_rad - side.end_rad)
         side.hardest_duty = max(side.hardest_duty, way * push.duty)
         if side.tried_duty == -math.inf:

@@ -10,7 +10,7 @@ import numpy as np
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.safety.arrays import OUTWARDS, clip
 from servo_rl.safety.load_observer import TRUSTED_FRICTION, Belief, LoadObserver
-from servo_rl.safety.response import TYPICAL_DELAY_S, Response
+from servo_rl.safety.response import Response
 
 APPROACH_S = 0.1  # with APPROACH_LAGS, the time constant of the last of the way to an end
 APPROACH_LAGS = 1.35
@@ -52,7 +52,6 @@ class DutyLimit:
         self._most_braking_duty = margins.most_braking_duty
         self._creep_rad_s = np.minimum(CREEP_RAD_S, self._top_speed_rad_s / 2)
         self._too_fast_s = np.zeros((2, *observer.offset_duty.shape))
-        self._ahead_s = TYPICAL_DELAY_S + period_s / 2  # to the middle of the time for which a command acts
 
     def reset(self, rigs: Mask | slice) -> None:
         self._too_fast_s[:, rigs] = 0.0
@@ -94,9 +93,13 @@ class DutyLimit:
         # Where no duty is sure to be safe both ways, the middle is the best guess.
         return np.asarray(duties - OUTWARDS * np.minimum((duties[1] - duties[0]) / 2, 0.0))
 
+    def _ahead_rad(self, reading: Reading) -> Array:
+        """Where the shaft will be in the middle of the time for which the next command acts."""
+        return reading.angle_rad + (reading.delay_s + self._period_s / 2) * self._observer.speed_rad_s
+
     def _speed_towards(self, target_rad: Array, reading: Reading, slowing_s2_rad: Array, share: Array) -> Array:
         """The fastest from which the shaft can still stop at `target_rad`."""
-        way_rad = target_rad - (reading.angle_rad + self._ahead_s * self._observer.speed_rad_s)
+        way_rad = target_rad - self._ahead_rad(reading)
         reacting_s, top_rad_s = self._reacting_s, share * self._top_speed_rad_s
         braking_s = (reacting_s + np.sqrt(reacting_s * reacting_s + 2 * np.abs(way_rad) * slowing_s2_rad)) / 2
         longest_s = np.where(self._observer.moving, self._coasting_s, np.minimum(self._coasting_s, STARTING_S))
@@ -104,7 +107,7 @@ class DutyLimit:
 
     def _duty_for(self, speed_rad_s: Array, reading: Reading) -> Array:
         response, observer, now_rad_s = self._response, self._observer, self._observer.speed_rad_s
-        holding = observer.holding_duty(reading.angle_rad + self._ahead_s * now_rad_s, self._belief)
+        holding = observer.holding_duty(self._ahead_rad(reading), self._belief)
         friction = TRUSTED_FRICTION * response.friction_under(holding)
         onwards = (speed_rad_s + now_rad_s * observer.moving * (speed_rad_s * now_rad_s > 0)) / self._creep_rad_s
         aim_rad_s = speed_rad_s + self._pushing_gain * (speed_rad_s - now_rad_s)

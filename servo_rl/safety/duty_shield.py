@@ -10,7 +10,7 @@ from servo_rl.errors import SetupError
 from servo_rl.safety.arrays import OUTWARDS, clip
 from servo_rl.safety.duty_limit import Margins
 from servo_rl.safety.guard import Guard
-from servo_rl.safety.response import TYPICAL_DELAY_S, Response
+from servo_rl.safety.response import Response
 from servo_rl.servos.current import supply_command
 
 SPEED_SHARE = 0.8  # of the speed limit
@@ -37,7 +37,7 @@ class PwmShield:
         margins = Margins(SPEED_SHARE, margin_rad, response.max_effort, quicker=QUICKER)
         self.guard = Guard(bench, response, rigs, margins, simulated)
         self.profile_speed_rad_s, self.integral_share = response.max_speed_rad_s, np.ones_like(span_rad)
-        self._follow = bench.period_s / (bench.period_s + TYPICAL_DELAY_S)
+        self._period_s = bench.period_s
         self._effort_cap = np.tile(response.max_effort, (rigs, 1))
         self._sent_duty, self._felt_duty = np.zeros_like(self._effort_cap), np.zeros_like(self._effort_cap)
 
@@ -60,7 +60,8 @@ class PwmShield:
         return self._command(np.zeros_like(reading.angle_rad), reading)
 
     def _observe(self, reading: Reading) -> None:
-        self._felt_duty += self._follow * (self._sent_duty - self._felt_duty)
+        follow = self._period_s / (self._period_s + reading.delay_s)
+        self._felt_duty += follow * (self._sent_duty - self._felt_duty)
         self.guard.observe(self._felt_duty, reading)
 
     def _bounds(self, demanded_duty: Array, reading: Reading) -> Array:

@@ -61,7 +61,7 @@ class Guard:
         load_duty = self.observer.holding_duty(reading.angle_rad, self.belief)
         duties = self._duty, clip(demanded_duty, -self._cap, self._cap), load_duty, reading.effort
         facts = np.concatenate([reading.angle_rad, self.observer.speed_rad_s, *duties, reading.current_a])
-        pushes = map(Push._make, facts.T.tolist())
+        pushes = (Push._make([*each, reading.delay_s]) for each in facts.T.tolist())
         return np.array([each.bounds(push) for each, push in zip(self.reckonings, pushes, strict=True)]).T[:, None]
 
     def _believe(self, estimate: LoadEstimate, angle_rad: Array) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.safety.arrays import clip
-from servo_rl.safety.response import TYPICAL_DELAY_S, Response
+from servo_rl.safety.response import Response
 
 INTEGRAL_LAGS = 3.0  # an integral that builds up in fewer of the loop's lags makes it swing, and at one it diverges
 SHORTEST_LAG_S = 0.04
@@ -25,7 +25,6 @@ class PositionLoop:
 
     def __init__(self, response: Response, period_s: float, rigs: int, profile_speed_rad_s: Array) -> None:
         self._response, self._period_s, self._profile_speed_rad_s = response, period_s, profile_speed_rad_s
-        self._follow = period_s / (period_s + TYPICAL_DELAY_S)
         shape = (rigs, len(response.lag_s))
         self._goal_rad, self._felt_rad, self._felt_rad_s, self._integral_duty = (np.zeros(shape) for _ in range(4))
         self.integral_share = np.zeros(shape)  # of the bench's I gain
@@ -42,8 +41,9 @@ class PositionLoop:
         response, period_s, cap = self._response, self._period_s, self._response.max_effort
         move_rad, self._goal_rad = goal_rad - self._goal_rad, goal_rad.copy()
         profiled_rad = goal_rad - move_rad * np.abs(move_rad) / (2 * self._profile_speed_rad_s * period_s)
-        self._felt_rad += self._follow * (profiled_rad - self._felt_rad)
-        self._felt_rad_s += self._follow * (move_rad / period_s - self._felt_rad_s)
+        follow = period_s / (period_s + reading.delay_s)
+        self._felt_rad += follow * (profiled_rad - self._felt_rad)
+        self._felt_rad_s += follow * (move_rad / period_s - self._felt_rad_s)
         error_rad = self._felt_rad - reading.angle_rad + reading.speed_rad_s * (period_s / 2)
         growth = self.integral_share * response.integral_per_rad_s * error_rad * period_s
         self._integral_duty = clip(self._integral_duty + growth, -cap, cap)
@@ -55,10 +55,10 @@ class PositionLoop:
         error_std_rad = self._response.rad_per_count / 2 + DELAY_STD_S * np.abs(speed_rad_s)
         return np.asarray(self._response.stiffness_per_rad * error_std_rad)
 
-    def goal_for(self, duty: Array, speed_rad_s: Array, angle_rad: Array) -> Array:
-        """The goal that gives `duty` to a shaft that goes on from `angle_rad` at `speed_rad_s`."""
+    def goal_for(self, duty: Array, speed_rad_s: Array, reading: Reading) -> Array:
+        """The goal that gives `duty` to a shaft that goes on from the reading at `speed_rad_s`."""
         lead_rad = (duty - self._integral_duty) / self._response.stiffness_per_rad
-        goal_rad = np.asarray(angle_rad + speed_rad_s * (TYPICAL_DELAY_S + self._period_s) + lead_rad)
+        goal_rad = np.asarray(reading.angle_rad + speed_rad_s * (reading.delay_s + self._period_s) + lead_rad)
         if self._kick_share is None:
             return goal_rad
         # The D term gives most of that duty as soon as the goal starts on its way there.

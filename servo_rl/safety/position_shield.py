@@ -74,7 +74,7 @@ class PositionShield:
 
     def release(self, reading: Reading) -> Command:
         nothing = np.zeros_like(reading.angle_rad)
-        return self.limit(self._loop.goal_for(nothing, reading.speed_rad_s / 2, reading.angle_rad), reading)
+        return self.limit(self._loop.goal_for(nothing, reading.speed_rad_s / 2, reading), reading)
 
     def _bounds(self, request_rad: Array, reading: Reading) -> Array:
         """[2, rigs, joints]: the lowest and the highest goal."""
@@ -88,8 +88,8 @@ class PositionShield:
         # Under a top-heavy load the shaft outruns its goal, which then needs speed in hand to hold it back.
         top_heavy = guard.observer.slope_per_rad(angle_rad, guard.belief) / response.stiffness_per_rad
         speeds_rad_s = guard.limit.speeds(reading, clip(1 + TOP_HEAVY_SLOWING * top_heavy, SLOWEST_SHARE, 1.0))
-        bounds_rad = loop.goal_for(guard.limit.bounds(speeds_rad_s, reading), speeds_rad_s, angle_rad)
+        bounds_rad = loop.goal_for(guard.limit.bounds(speeds_rad_s, reading), speeds_rad_s, reading)
         demanded_duty = loop.duty_towards(clip(request_rad, response.low_rad, response.high_rad), angle_rad)
         if (blind_duties := guard.blind_bounds(demanded_duty, reading)) is None:
             return bounds_rad
-        return clip(bounds_rad, *loop.goal_for(blind_duties, np.zeros(1), angle_rad))
+        return clip(bounds_rad, *loop.goal_for(blind_duties, np.zeros(1), reading))

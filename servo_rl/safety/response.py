@@ -11,7 +11,6 @@ from servo_rl.backend import Array
 from servo_rl.bench import Bench
 from servo_rl.mechanism import Mechanism
 
-TYPICAL_DELAY_S = 0.015  # from a reading until the command that answers it acts
 LEAST_DRY_DUTY = 0.001  # a fit may leave none
 
 

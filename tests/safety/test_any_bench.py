@@ -208,6 +208,18 @@ def test_the_current_shows_a_frozen_encoder_even_when_the_load_was_misjudged(at_
     assert cause == "frozen encoder" and past_deg <= 5
 
 
+@pytest.mark.parametrize(
+    ("seed", "gain_ratio", "baud"), [(70, 1, 57_600), (72, 1, 57_600), (16, 2, None), (88, 2, None)]
+)
+def test_a_frozen_encoder_is_caught_in_time_on_a_slow_link_and_in_a_stiff_loop(seed, gain_ratio, baud):
+    bench = replace(default_bench(), baud=baud or 1_000_000)
+    true = bench.joints[0].actuator._replace(gain_ratio=gain_ratio)
+    link = {"latency_s": 0.016} if baud else {}
+    bus = EmulatedBus.from_bench(bench, [true], seed=seed, imperfections=REALISTIC, **link)
+    past_deg, _, cause = freeze(bench, "position", bus, 0.04 * seed)
+    assert cause in ("frozen encoder", "jam") and past_deg <= 5
+
+
 @every_mode
 def test_a_warm_motor_that_draws_less_than_its_model_is_not_taken_for_a_frozen_encoder(control):
     bench = default_bench()
