@@ -26,7 +26,7 @@ class Guard:
     def __init__(self, bench: Bench, response: Response, rigs: int, margins: Margins, simulated: bool) -> None:
         period_s, self._cap = bench.period_s, response.max_effort
         quick = response._replace(free_speed_rad_s=margins.quicker * response.free_speed_rad_s)
-        self.observer = LoadObserver(quick, period_s, rigs)
+        self.observer = LoadObserver(quick, period_s, rigs, trusts_claim=simulated)
         self.limit = DutyLimit(quick, period_s, self.observer, margins)
         self.estimate = None if simulated else LoadEstimate(response, period_s, rigs)
         self.belief = claimed_belief(response)
@@ -37,7 +37,7 @@ class Guard:
         ]
 
     def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
-        self.observer.reset(angle_rad[rigs], rigs, claim_share=0.0 if self.estimate else 1.0)
+        self.observer.reset(angle_rad[rigs], rigs)
         self.limit.reset(rigs)
         if self.estimate:
             self.estimate.reset(angle_rad[rigs], rigs)
@@ -48,7 +48,7 @@ class Guard:
     def observe(self, duty: Array, reading: Reading, duty_std: Array | float = 0.0) -> None:
         """Take in the step that `reading` ended, with its mean duty and how well that is known."""
         self._duty = duty
-        self.observer.filter(duty, reading, self.belief)
+        self.observer.filter(duty, reading)
         if self.estimate and self.observer.moving.any():
             self.estimate.update(self.observer, duty_std)
             self._believe(self.estimate, reading.angle_rad)

@@ -46,7 +46,7 @@ def claimed_belief(response: Response) -> Belief:
     """For a simulator, whose rigs are drawn around the bench."""
     outward_duty = (1 + CLAIM_ERROR) * response.holding_duty(_ends_rad(response)) * [[[1]], [[-1]]]
     ones, slope_per_rad = np.ones_like(response.lag_s), -CLAIM_ERROR * response.gravity_duty
-    return Belief(0.8 * response.lag_s, (1 + CLAIM_ERROR) * response.lag_s, ones, slope_per_rad, ones, outward_duty)
+    return Belief(0.8 * response.lag_s, (1 + CLAIM_ERROR) * response.lag_s, slope_per_rad, ones, outward_duty)
 
 
 def _ends_rad(response: Response) -> Array:
@@ -136,7 +136,6 @@ class LoadEstimate:
         return Belief(
             least_lag_s=np.maximum(LAG_SHARES[0] * lag_s - lag_std_s, 0.8 * response.bare_lag_s),
             most_lag_s=np.maximum(most_lag_s, response.bare_lag_s),
-            claim_share=np.zeros_like(lag_s),
             slope_per_rad=slope - caution_per_s / response.free_speed_rad_s,
             speed_share=np.minimum(BORNE_OVERSPEED / (1 + OBSERVER_LAG_S * slope_std_per_s), 1.0),
             outward_duty=np.array([low, -high]) + MARGIN * stds[:2],

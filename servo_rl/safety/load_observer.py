@@ -27,7 +27,6 @@ class Belief(NamedTuple):
 
     least_lag_s: Array
     most_lag_s: Array
-    claim_share: Array  # how much of the bench's gravity is counted on
     slope_per_rad: Array  # the least by which the rest of the holding duty grows with the angle
     speed_share: Array  # of the top speed, while the load is little known
     outward_duty: Array  # [2, rigs, joints]: the most with which the load pulls past the low and the high end
@@ -40,10 +39,11 @@ class LoadObserver:
         response: What the bench claims of its joints.
         period_s: The control period.
         rigs: How many rigs run side by side.
+        trusts_claim: Whether it counts on the bench's gravity, and finds only the rest.
     """
 
-    def __init__(self, response: Response, period_s: float, rigs: int) -> None:
-        self._response, self._period_s = response, period_s
+    def __init__(self, response: Response, period_s: float, rigs: int, trusts_claim: bool) -> None:
+        self._response, self._period_s, self._trusts_claim = response, period_s, trusts_claim
         self._denoise = min(period_s / DENOISING_S, 1.0)
         self._smooth = period_s / (period_s + SMOOTHING_S)
         self._memory = math.exp(-period_s / RECENT_S)
@@ -61,18 +61,19 @@ class LoadObserver:
     def speed_rad_s(self) -> Array:
         return np.asarray(self._denoised[SPEED])
 
-    def reset(self, angle_rad: Array, rigs: Mask | slice, claim_share: float) -> None:
+    def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
         """The shafts stand at `angle_rad`."""
         holding_duty = self._response.holding_duty(angle_rad)
+        trusted_duty = self._trusts_claim * holding_duty
         for signals in (self._denoised, self.signals):
             signals[:, rigs] = 0.0
             signals[ANGLE, rigs], signals[HOLDING, rigs] = angle_rad, holding_duty
-            signals[DUTY, rigs] = claim_share * holding_duty
+            signals[DUTY, rigs] = trusted_duty
         self.offset_duty[rigs], self._steady_rad[rigs], self._recent_counts[rigs] = 0.0, angle_rad, 0.0
-        self.claim_error_duty[rigs] = CLAIM_ERROR * claim_share * np.abs(holding_duty)
+        self.claim_error_duty[rigs] = CLAIM_ERROR * np.abs(trusted_duty)
         self.unrest[rigs] = self.past_speed_rad_s[rigs] = 0.0
 
-    def filter(self, duty: Array, reading: Reading, belief: Belief) -> None:
+    def filter(self, duty: Array, reading: Reading) -> None:
         """Take in a step. `duty` is its mean."""
         response, before, signals = self._response, self._denoised, self.signals
         moved_rad = reading.angle_rad - self._steady_rad
@@ -84,7 +85,8 @@ class LoadObserver:
 
         angle_rad = reading.angle_rad - reading.speed_rad_s * (self._period_s / 2)
         holding_duty = response.holding_duty(angle_rad)
-        load_duty = belief.claim_share * holding_duty + self.offset_duty
+        self._claim_at = angle_rad, holding_duty
+        load_duty = holding_duty + self.offset_duty if self._trusts_claim else self.offset_duty
         friction = response.friction_under(load_duty)
         # Friction holds a standing shaft with whatever force that takes.
         sticking = clip((duty - load_duty) / (TRUSTED_FRICTION * friction), -1.0, 1.0)
@@ -103,21 +105,26 @@ class LoadObserver:
     def explain(self, belief: Belief) -> None:
         """Put down to the load what `belief` cannot account for."""
         signals = self.signals
-        motion_duty = (signals[SPEED] + belief.least_lag_s * signals[ACCELERATION]) / self._response.free_speed_rad_s
-        known_duty = motion_duty + TRUSTED_FRICTION * signals[FRICTION] + belief.claim_share * signals[HOLDING]
         # While duty changes fast, a wrong delay passes for load. The estimate then goes by the slope instead.
+        trust = 1 / (1 + self.unrest * (REFERENCE_PERIOD_S / self._period_s / TRUSTED_UNREST_DUTY**2))
+        motion_duty = (signals[SPEED] + belief.least_lag_s * signals[ACCELERATION]) / self._response.free_speed_rad_s
+        known_duty = motion_duty + TRUSTED_FRICTION * signals[FRICTION]
+        if self._trusts_claim:
+            known_duty += signals[HOLDING]
+            self.claim_error_duty *= 1 - trust * self._smooth
         self.offset_duty += belief.slope_per_rad * signals[SPEED] * self._period_s
-        trust = 1 / (1 + self.unrest / (TRUSTED_UNREST_DUTY**2) * (REFERENCE_PERIOD_S / self._period_s))
         self.offset_duty += trust * (signals[DUTY] - known_duty - self.offset_duty)
         self.past_speed_rad_s += trust * (signals[SPEED] - self.past_speed_rad_s)
-        self.claim_error_duty *= 1 - trust * self._smooth
 
     def holding_duty(self, angle_rad: Array, belief: Belief) -> Array:
         """For a pose near the present one."""
-        drift_duty = belief.slope_per_rad * (angle_rad - self.signals[ANGLE])
-        return np.asarray(belief.claim_share * self._response.holding_duty(angle_rad) + self.offset_duty + drift_duty)
+        found_duty: Array = self.offset_duty + belief.slope_per_rad * (angle_rad - self.signals[ANGLE])
+        return found_duty + self._response.holding_duty(angle_rad) if self._trusts_claim else found_duty
 
-    def slope_per_rad(self, angle_rad: Array, belief: Belief) -> Array:
+    def slope_per_rad(self, belief: Belief) -> Array:
         """How the holding duty grows with the angle. It falls under a top-heavy load."""
-        claimed = self._response.holding_duty(angle_rad + SLOPE_STEP_RAD) - self._response.holding_duty(angle_rad)
-        return np.asarray(belief.claim_share * claimed / SLOPE_STEP_RAD + belief.slope_per_rad)
+        if not self._trusts_claim:
+            return belief.slope_per_rad
+        angle_rad, holding_duty = self._claim_at
+        growth_duty = self._response.holding_duty(angle_rad + SLOPE_STEP_RAD) - holding_duty
+        return growth_duty / SLOPE_STEP_RAD + belief.slope_per_rad

@@ -86,7 +86,7 @@ class PositionShield:
         else:
             guard.observe(duty, reading)
         # Under a top-heavy load the shaft outruns its goal, which then needs speed in hand to hold it back.
-        top_heavy = guard.observer.slope_per_rad(angle_rad, guard.belief) / response.stiffness_per_rad
+        top_heavy = guard.observer.slope_per_rad(guard.belief) / response.stiffness_per_rad
         speeds_rad_s = guard.limit.speeds(reading, clip(1 + TOP_HEAVY_SLOWING * top_heavy, SLOWEST_SHARE, 1.0))
         bounds_rad = loop.goal_for(guard.limit.bounds(speeds_rad_s, reading), speeds_rad_s, reading)
         demanded_duty = loop.duty_towards(clip(request_rad, response.low_rad, response.high_rad), angle_rad)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from servo_rl.backend import Reading
+from servo_rl.backend import TYPICAL_DELAY_S, Reading
 from servo_rl.bench.file import parse_bench
 from servo_rl.errors import SafetyStop
 from servo_rl.safety.dead_reckoning import DeadReckoning, Push
@@ -32,12 +32,12 @@ def stops(path):
     ]
     bench = parse_bench({"servo": servos, "rate_hz": RATE_HZ, "limits": {"max_effort": 1.0}})
     response, step_s, found = response_of(bench), bench.period_s, {}
-    observer, belief = LoadObserver(response, step_s, 1), claimed_belief(response)
-    observer.reset(angles_rad[:1], slice(None), 0.0)
+    observer, belief = LoadObserver(response, step_s, 1, trusts_claim=False), claimed_belief(response)
+    observer.reset(angles_rad[:1], slice(None))
     duties = (response.stiffness_per_rad * (goals_rad[:-1] - angles_rad[1:])).clip(-1, 1)
     speeds_rad_s, loads = np.diff(angles_rad, axis=0) / step_s, []
     for duty, angle_rad, speed_rad_s in zip(duties, angles_rad[1:], speeds_rad_s, strict=True):
-        observer.filter(duty[None], Reading(0.0, angle_rad[None], speed_rad_s[None]), belief)
+        observer.filter(duty[None], Reading(0.0, angle_rad[None], speed_rad_s[None]))
         observer.explain(belief)
         loads.append(observer.offset_duty[0].copy())
     for index, joint in enumerate(bench.joints):
@@ -48,7 +48,7 @@ def stops(path):
         for (time_s, angle_rad, speed_rad_s, duty), load in zip(rows.T.tolist(), loads, strict=True):
             try:
                 health.check_motion(angle_rad, angle_rad - speed_rad_s * step_s, step_s)
-                reckoning.bounds(Push(angle_rad, speed_rad_s, duty, duty, load[index], duty, np.nan))
+                reckoning.bounds(Push(angle_rad, speed_rad_s, duty, duty, load[index], duty, np.nan, TYPICAL_DELAY_S))
                 sample = Sample(angle_rad, speed_rad_s, duty, None, 12.0, 30.0, duty)
                 stall.check(sample, speed_rad_s, step_s, reckoning.withholding)
             except SafetyStop as stop:
