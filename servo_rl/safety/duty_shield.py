@@ -30,11 +30,13 @@ def slowest_limit_rad_s(bench: Bench) -> Array:
 
 
 class PwmShield:
+    speed_share = SPEED_SHARE
+
     def __init__(self, bench: Bench, response: Response, rigs: int, simulated: bool) -> None:
         _check_speed_limit(bench)
         self._response, span_rad = response, response.high_rad - response.low_rad
         margin_rad = np.minimum(MARGIN_RAD * len(span_rad), MARGIN_SHARE * span_rad)
-        margins = Margins(SPEED_SHARE, margin_rad, response.max_effort, quicker=QUICKER)
+        margins = Margins(self.speed_share, margin_rad, response.max_effort, quicker=QUICKER)
         self.guard = Guard(bench, response, rigs, margins, simulated)
         self.profile_speed_rad_s, self.integral_share = response.max_speed_rad_s, np.ones_like(span_rad)
         self._period_s = bench.period_s
@@ -79,6 +81,8 @@ class PwmShield:
 
 class CurrentShield(PwmShield):
     """The current loop raises duty as the shaft speeds up, so the duty bounds go to the servo as its PWM cap."""
+
+    speed_share = 0.98 * SPEED_SHARE
 
     def __init__(self, bench: Bench, response: Response, rigs: int, simulated: bool) -> None:
         super().__init__(bench, response, rigs, simulated)

@@ -16,7 +16,7 @@ SPEED_UP_LAGS = 2.0  # a goal that gains speed faster than this sets the load sw
 APPROACH_LAGS = 3.0
 SHORTEST_LAG_S = 0.04  # a quicker servo is treated as this slow, or goals that alternate would make it ring
 LONGEST_LAG_S = 0.1  # a heavier load is braked actively, by the bounds that `limit` is given
-LEAST_DAMPING_RATIO, LEAST_TOP_HEAVY = 0.35, 0.9
+LEAST_DAMPING_RATIO, LEAST_TOP_HEAVY = 0.55, 0.9
 INTEGRAL_STEADINESS = 0.92
 RINGING_RAD_S = 39.0  # above this natural frequency, even stopping and starting rings
 

@@ -41,6 +41,11 @@ def test_hostile_actions_stay_within_the_limits_and_leave_room_to_move(name, con
     assert speed >= 0.5
 
 
+def test_a_level_load_that_swings_on_a_weak_motor_keeps_the_range():
+    bench = BENCHES["200 g, horizontal"]
+    assert peaks_of(bench, attack(bench, "position", rigs=10_000)).past_range_deg < 1
+
+
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_every_model_is_held_in_every_mode_that_it_has(model):
     for control in model.controls:
