@@ -48,6 +48,16 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + signal_number
 
 
+def explained(error: BaseException) -> BaseException:
+    """A `SetupError` in place of one that has a plain remedy, or else `error` itself."""
+    if isinstance(error, ModuleNotFoundError):
+        return SetupError(f"This needs {error.name}, which is not installed. Run `pip install .` in the clone.")
+    # Any look at a path can fail, such as at a name that is too long or inside a folder that is someone else's.
+    if isinstance(error, OSError) and error.filename is not None:
+        return SetupError(f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions.")
+    return error
+
+
 def shortened(text: str, most: int = 80) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
 

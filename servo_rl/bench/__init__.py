@@ -125,6 +125,10 @@ class Bench:
     table_m: float | None = None  # the table's height in the base's frame
     touched: bool = False  # `calibrate --touch` has corrected the zeros and the table's height
 
+    def __repr__(self) -> str:
+        servos = ", ".join(f"{j.name}: {j.model.name}{' with a twin' if j.twin else ''}" for j in self.joints)
+        return f"Bench({servos}; {self.rate_hz:g} Hz)"
+
     @cached_property
     def mechanism(self) -> Mechanism:
         """The best knowledge of the rig: as declared, and then with the loads that its twins measured."""
@@ -195,6 +199,9 @@ class Bench:
     def max_current_a(self) -> list[float]:
         """Per joint: what a stalled servo draws at the effort limit."""
         return [joint.limits.max_effort * joint.supply_v / joint.actuator.resistance_ohm for joint in self.joints]
+
+    def without_twins(self) -> "Bench":
+        return replace(self, joints=tuple(replace(joint, twin=None) for joint in self.joints))
 
     def without_emulated_twins(self) -> "Bench":
         """The bench as it is known for a real servo."""

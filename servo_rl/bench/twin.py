@@ -43,6 +43,9 @@ class Twin:
     emulated: bool = False  # fitted to the mock, so it says nothing about a real servo
     rig: Load = NO_LOAD  # what the test rig adds to a load that a log names: its own arm, and a mounting error
 
+    def __repr__(self) -> str:
+        return f"Twin({self.model}, {len(self.members)} members, mae_deg={self.mae_deg:.3g})"
+
     @property
     def actuator(self) -> Actuator:
         return self.members[0].actuator

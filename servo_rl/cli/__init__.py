@@ -7,36 +7,24 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from servo_rl.api.flags import problem_with
 from servo_rl.cli import connect, learn, transfer, twins, use, view
+from servo_rl.cli.options import declare_to_typer
 from servo_rl.cli.streams import tolerant_streams
 from servo_rl.errors import readable
-
-LONGEST_ARGUMENT = 4096  # characters, as for a path on Linux
-LARGEST_NUMBER = 1e18
 
 
 class _Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
-        """Refuse the values that suit no flag. NaN, for one, passes every check of a range."""
         for parameter in self.params:
-            given = ctx.params.get(parameter.name)
-            for value in given if isinstance(given, list | tuple) else [given]:
-                if problem := _problem_with(value):
-                    raise typer.BadParameter(problem, ctx, param_hint=parameter.opts[0])
+            if problem := problem_with(ctx.params.get(parameter.name)):
+                raise typer.BadParameter(problem, ctx, param_hint=parameter.opts[0])
         return super().invoke(ctx)
-
-
-def _problem_with(value: object) -> str | None:
-    if isinstance(value, int | float):
-        return None if abs(value) < LARGEST_NUMBER else "it must be a finite number of ordinary size."
-    if len(str(value)) > LONGEST_ARGUMENT:
-        return f"it is over {LONGEST_ARGUMENT} characters long."
-    return "it holds a NUL character." if "\0" in str(value) else None
 
 
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if args and (problem := _problem_with(args[0])):
+        if args and (problem := problem_with(args[0])):
             raise typer.BadParameter(problem, ctx, param_hint="COMMAND")
         return super().parse_args(ctx, args)
 
@@ -77,6 +65,8 @@ app.command()(view.watch)
 app.command()(view.report)
 app.command()(connect.emulate)
 for _registered in app.registered_commands:
+    assert _registered.callback
+    declare_to_typer(_registered.callback)
     _registered.cls = _Command
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from servo_rl.driver.system import ENDING_SIGNALS
-from servo_rl.errors import Interrupted, ServoRLError, SetupError, readable
+from servo_rl.errors import Interrupted, ServoRLError, SetupError, explained, readable
 from servo_rl.event_bus import EventBus, Quit, cause_of
 from servo_rl.ui.words import printable
 from servo_rl.workflows.result import Result, result_so_far
@@ -54,30 +54,20 @@ def session(as_json: bool, *, live: bool = False, keys: bool = True) -> Iterator
         raise
     except (Exception, KeyboardInterrupt) as error:
         command.result = result_so_far(error) or command.result
-        raise typer.Exit(_report_failure(_explained(error), command, as_json)) from None
+        raise typer.Exit(_report_failure(explained(error), command, as_json)) from None
     if as_json:
         print(json.dumps(command.result.summary() | command.output), flush=True)
-
-
-def _explained(error: BaseException) -> BaseException:
-    if isinstance(error, ModuleNotFoundError):
-        return SetupError(f"This needs {error.name}, which is not installed. Run `pip install .` in the clone.")
-    # Any look at a path can fail, such as at a name that is too long or inside a folder that is someone else's.
-    if isinstance(error, OSError) and error.filename is not None:
-        return SetupError(f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions.")
-    return error
 
 
 def _report_failure(error: BaseException, command: Invocation, as_json: bool) -> int:
     result, ended = command.result, command.event_bus.ending_of(error)
     with suppress(OSError):  # after a hang-up there is no terminal to tell
         if not isinstance(error, ServoRLError | Quit | KeyboardInterrupt):
+            vars(error).pop("__notes__", None)  # they are printed below
             traceback.print_exception(error)
         reason = "\n".join(map(printable, readable(ended.reason).split("\n")))
         print(f"Error: {reason}" if isinstance(error, SetupError) else reason, file=sys.stderr)
-        if result.run:
-            print(f"The run so far is in {printable(str(result.run))}.", file=sys.stderr)
-        for line in result.kept:
+        for line in result.whereabouts():
             print(printable(line), file=sys.stderr)
         if as_json:
             ending = {"stopped": cause_of(error), "message": ended.reason}

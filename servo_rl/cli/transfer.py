@@ -1,10 +1,11 @@
 """The whole path in one command: `transfer`, and `demo`."""
 
-from typing import Annotated
+from typing import Any
 
-from typer import Option
-
-from servo_rl.cli.options import Algo, BenchFile, ControlMode, DriverBackend, Json, OutFolder, Port, Seed, TaskName
+import servo_rl
+from servo_rl.api.flags import path_of
+from servo_rl.api.options import OutFolder, Seed
+from servo_rl.cli.options import Json, flags_of
 from servo_rl.cli.session import session
 
 
@@ -15,7 +16,7 @@ def demo(out: OutFolder = None, seed: Seed = 0, as_json: Json = False) -> None:
         from servo_rl.ui.results import say, transfer_summary
         from servo_rl.workflows.demo import demo
 
-        command.result = result = demo(command.event_bus, out, seed)
+        command.result = result = demo(command.event_bus, path_of(out), seed)
         folders = [each.run for each in result.tasks.values() if each.run]
         command.output["report"] = report = str(write_report(folders, folders[0] / "report.html"))
     if not as_json:
@@ -27,32 +28,13 @@ def demo(out: OutFolder = None, seed: Seed = 0, as_json: Json = False) -> None:
         )
 
 
-def transfer(
-    task: TaskName,
-    bench: BenchFile = None,
-    backend: DriverBackend = "servo",
-    control: ControlMode = None,
-    algo: Algo = None,
-    episodes: Annotated[int | None, Option(min=1, max=1000, help="On the servo, for each controller.")] = None,
-    out: OutFolder = None,
-    port: Port = None,
-    seed: Seed = 0,
-    as_json: Json = False,
-) -> None:
-    """Identify the servo, train on its twin, check in simulation, and evaluate on the servo."""
+@flags_of(servo_rl.transfer)
+def transfer(as_json: Json = False, **flags: Any) -> None:
     with session(as_json, live=True) as command:
-        from servo_rl.bench.builtin import choose_bench
-        from servo_rl.env.backends import BackendFactory
-        from servo_rl.tasks import find_task
-        from servo_rl.ui.report import write_report
         from servo_rl.ui.results import say, transfer_summary
-        from servo_rl.workflows.transfer import TransferRequest, transfer
 
-        chosen = choose_bench(bench, find_task(task).builtin_bench, backend, port)
-        request = TransferRequest(task, chosen, control, algo, episodes, seed, out)
-        command.result = result = transfer(request, BackendFactory(backend, command.event_bus))
-        assert result.run
-        command.output["report"] = report = str(write_report([result.run]))
+        command.result = result = servo_rl.transfer(**flags, progress=command.event_bus)
+        command.output["report"] = str(result.report)
     if not as_json:
-        emulated = ["The servo was emulated: no hardware moved."] if backend == "mock" else []
-        say(*transfer_summary(task, result.summary()), *emulated, f"Report: {report}")
+        emulated = ["The servo was emulated: no hardware moved."] if flags["backend"] == "mock" else []
+        say(*transfer_summary(flags["task"], result.summary()), *emulated, f"Report: {result.report}")

@@ -1,11 +1,12 @@
 """Looking at runs: `watch` and `report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from servo_rl.cli.options import Json
+import servo_rl
+from servo_rl.cli.options import Json, flags_of
 from servo_rl.cli.session import session
 
 
@@ -22,15 +23,10 @@ def watch(
         command.output |= {"run": str(folder), "ended": ended, "silent": status.out_of_touch}
 
 
-def report(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="A run folder, or several to compare.")],
-    out: Annotated[Path | None, Option(help="The HTML file. By default it goes in the first folder.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Write a run's report as one self-contained HTML file."""
+@flags_of(servo_rl.report)
+def report(as_json: Json = False, **flags: Any) -> None:
     with session(as_json) as command:
-        from servo_rl.ui.report import write_report
         from servo_rl.ui.words import printable
 
-        command.output["report"] = str(write_report(folders, out))
+        command.output["report"] = str(servo_rl.report(**flags))
         print(f"Wrote {printable(command.output['report'])}")

@@ -56,6 +56,10 @@ class Evaluation:
     score: EpisodeScore = field(repr=False)
     trajectory: Trajectory = field(repr=False)
 
+    def __repr__(self) -> str:
+        error = f"mean miss {self.mean_miss:.3g}" if self.own_miss else f"mean error {self.mean_error_deg:.2f}°"
+        return f"Evaluation(success {self.success_rate:.0%} of {self.episodes} episodes, {error})"
+
     def meets(self, criterion: Criterion) -> bool:
         """Whether enough of the episodes succeeded."""
         return self.success_rate >= criterion.success_rate

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 from stable_baselines3.common.logger import Logger
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from servo_rl.backend import Array, BackendName
 from servo_rl.bench import Bench
@@ -16,6 +16,7 @@ from servo_rl.events import Stage, State
 from servo_rl.learning.best_policy import BestPolicy, validation_evaluator
 from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.learners import make_learner
+from servo_rl.learning.process_state import global_generators_kept, one_thread
 from servo_rl.learning.run_state import TrainingLimits, cap_on_steps
 from servo_rl.learning.settings import Settings
 from servo_rl.learning.sharing import Sharing
@@ -79,11 +80,11 @@ def learn(
     widened = with_wide_members(
         bench if task.open_loop else with_gain_uncertainty(bench), rng
     )  # one move has no feedback
-    # More threads only slow such small matrices down, and would make the result depend on the machine's cores.
-    with threadpool_limits(1), closing(connect(widened, task.control, rigs.rigs, rng)) as simulator:
+    with one_thread(ThreadpoolController()), closing(connect(widened, task.control, rigs.rigs, rng)) as simulator:
         batch_env = BatchEnv(rigs, simulator, event_bus, seed=seed, training=True)
         env = RigVecEnv(batch_env, goal_rad, stagger=True, sharing=sharing)
-        learner = make_learner(settings, env, seed, network)
+        with global_generators_kept():
+            learner = make_learner(settings, env, seed, network)
         learner.num_timesteps = steps_before
         if logger:
             learner.set_logger(logger)

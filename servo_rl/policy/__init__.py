@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,10 @@ class Network:
     layers: tuple[tuple[Floats, Floats], ...]  # weights [inputs, outputs] and biases
     activation: str  # between layers: a key of ACTIVATIONS
     squash: Literal["tanh", "clip"]  # after the last one: SAC's actions, or PPO's
+
+    def __repr__(self) -> str:
+        sizes = [len(self.layers[0][0]), *(len(biases) for _, biases in self.layers)]
+        return f"Network({'-'.join(map(str, sizes))}, {self.activation})"
 
     def __call__(self, observation: ArrayLike) -> Floats:
         values = np.asarray(observation, np.float32)
@@ -69,6 +74,15 @@ class Policy:
         """The policy of a `network` that learned `task`. `own_task` is the `file.py:Class` of a user's task."""
         name, layout, overrides = task.builtin_name or task.name, tuple(task.layout()), overrides_of(type(task))
         return cls(network, name, task.control, task.bench, layout, task.policy_interface, own_task, None, overrides)
+
+    def __repr__(self) -> str:
+        return f"Policy({self.own_task or self.task}, {self.control} control, {self.network}, {self.bench})"
+
+    def save(self, path: Path | str) -> None:
+        """Write the policy file, which `servo_rl.load_policy` and every command read."""
+        from servo_rl.policy.file import save_policy
+
+        save_policy(self, Path(path))
 
     @property
     def task_bench(self) -> Bench:

@@ -61,6 +61,10 @@ def save_policy(policy: Policy, path: Path) -> None:
     write_atomically(path, safetensors.numpy.save(tensors, {"servo_rl": description}))
 
 
+def policy_of(given: Policy | Path | str) -> Policy:
+    return given if isinstance(given, Policy) else load_policy(given)
+
+
 def load_policy(path: Path | str) -> Policy:
     """Read a policy file, or the policy of a run folder."""
     path = Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)  # noqa: PTH112 (it never raises)

@@ -18,8 +18,12 @@ __all__ = ["TASKS", "Arm", "Reach", "Settle", "Signal", "SwingUp", "Task", "Trac
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Reach, Settle, Track, SwingUp, Arm)}
 
 
-def find_task(name: str) -> type[Task]:
+def find_task(name: str | type[Task]) -> type[Task]:
     """A built-in task, or `file.py:Class`. The latter runs the user's file, so the name must come from the user."""
+    if not isinstance(name, str):
+        if not (isinstance(name, type) and issubclass(name, Task)):
+            raise SetupError(f"{name!r} is not a task. Subclass one, such as servo_rl.tasks.Task or Settle.")
+        return name
     if name.lower() in TASKS:
         return TASKS[name.lower()]
     file, _, class_name = name.rpartition(":")
@@ -36,9 +40,12 @@ def find_task(name: str) -> type[Task]:
     return subclasses[class_name]
 
 
-def own_task_name(name: str) -> str | None:
-    """`name` if it is that of a user's task, for the record of a run or a policy."""
-    return None if name.lower() in TASKS else name
+def own_task_name(name: str | type[Task]) -> str | None:
+    """The `file.py:Class` of a user's task, for the record of a run or a policy. A notebook's class has no file."""
+    if isinstance(name, str):
+        return None if name.lower() in TASKS else name
+    file = getattr(sys.modules.get(name.__module__), "__file__", None) or "file.py"
+    return None if name in TASKS.values() else f"{file}:{name.__name__}"
 
 
 def _run_file(path: Path) -> dict[str, object]:

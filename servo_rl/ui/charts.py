@@ -1,6 +1,8 @@
 """Matplotlib figures. None uses pyplot, so none needs a screen."""
 
+import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
-from servo_rl.bench import Joint
+from servo_rl.bench import Bench, Joint
+from servo_rl.env.evaluation import Comparison
 from servo_rl.errors import SetupError
-from servo_rl.events import Score
+from servo_rl.events import Score, Trial
+from servo_rl.files import write_atomically
 from servo_rl.policy import Policy
 from servo_rl.ui.maps import policy_maps_of
 
@@ -25,15 +29,32 @@ LINES: tuple[dict[str, Any], ...] = (
 REFERENCE: dict[str, Any] = {"color": "#444444", "linestyle": ":", "linewidth": 1.3}
 WIDTH_IN = 10.0
 UNLIKE_LENGTHS = 30  # past this ratio, the shortest curve needs a logarithmic axis to be seen
+SHOWN_EPISODES = 3
 
 
-def policy_maps(policies: Mapping[str, Policy]) -> Figure:
+class Chart(Figure):
+    """A figure that a notebook shows as it is."""
+
+    def save(self, path: Path | str) -> None:
+        """In the format that the file's name ends in, or else as a PNG."""
+        write_atomically(Path(path), self._bytes(Path(path).suffix[1:].lower() or "png"))
+
+    def _repr_png_(self) -> bytes:
+        return self._bytes("png")
+
+    def _bytes(self, kind: str) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format=kind)
+        return picture.getvalue()
+
+
+def policy_maps(policies: Mapping[str, Policy]) -> Chart:
     """A column for each policy: goal against position, shaded by action. For swingup, speed against angle."""
     columns = {label: policy_maps_of(policy) for label, policy in policies.items()}
     if not columns or not all(columns.values()):
         raise SetupError("A policy map needs a policy that observes what its built-in task does.")
     rows = max(map(len, columns.values()))
-    figure = Figure((min(2.6 * len(columns) + 1.2, WIDTH_IN), 2.6 * rows), layout="constrained")
+    figure = Chart((min(2.6 * len(columns) + 1.2, WIDTH_IN), 2.6 * rows), layout="constrained")
     grid = figure.subplots(rows, len(columns), squeeze=False)
     for column, (label, maps) in enumerate(columns.items()):
         grid[0, column].set_title(_literal(label), fontsize=10)
@@ -46,7 +67,7 @@ def policy_maps(policies: Mapping[str, Policy]) -> Figure:
     return figure
 
 
-def learning_curves(curves: Mapping[str, Sequence[Score]]) -> Figure:
+def learning_curves(curves: Mapping[str, Sequence[Score]]) -> Chart:
     """Error and success against steps, and the return too if a user's task defines its own reward."""
     lasts = [scores[-1] for scores in curves.values()]
     figure, panels = _figure(columns=2 + any(last.mean_return is not None for last in lasts), height_in=3.0)
@@ -76,7 +97,7 @@ def learning_curves(curves: Mapping[str, Sequence[Score]]) -> Figure:
     return _with_legend(figure, error)
 
 
-def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], joints: Sequence[Joint], step_s: float | None) -> Figure:
+def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], joints: Sequence[Joint], step_s: float | None) -> Chart:
     """Angles above and errors below, for each joint. Traces are [episode][step][joint]; a move has no `step_s`."""
     goals = np.array(goal_deg, float)
     count, steps, _ = goals.shape
@@ -105,18 +126,46 @@ def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], joints: Sequence[Join
     return _with_legend(figure, flat[0])
 
 
-def twin_fit(time_s: Sequence[float], measured_deg: Sequence[float], simulated_deg: Sequence[float]) -> Figure:
-    figure, (angle, error) = _figure(rows=2, height_in=3.6, sharex=True, height_ratios=(2, 1))
-    angle.plot(time_s, measured_deg, label="measured", **LINES[0])
-    angle.plot(time_s, simulated_deg, label="twin", **LINES[1])
-    angle.set(ylabel="angle (°)")
-    error.plot(time_s, np.subtract(simulated_deg, measured_deg), color=REFERENCE["color"], linewidth=1)
-    error.set(xlabel="time (s)", ylabel="twin's error (°)")
-    return _with_legend(figure, angle)
+def beside_stock(comparison: Comparison, bench: Bench) -> Chart:
+    """The first episodes of a policy and of the stock controller."""
+    policy, stock = comparison.policy.trajectory, comparison.stock.trajectory
+    goal_deg, policy_deg, stock_deg = (
+        np.degrees(trace.swapaxes(0, 1)[:SHOWN_EPISODES])
+        for trace in (policy.goal_rad, policy.angle_rad, stock.angle_rad)
+    )
+    step_s = None if goal_deg.shape[1] == 2 else bench.period_s
+    return episodes(goal_deg, {"policy": policy_deg, "stock controller": stock_deg}, bench.joints, step_s)
 
 
-def _figure(rows: int = 1, columns: int = 1, *, height_in: float, **layout: Any) -> tuple[Figure, Any]:
-    figure = Figure((WIDTH_IN, height_in), layout="constrained")
+def twin_fit(time_s: Sequence[float], measured_deg: Sequence[float], simulated_deg: Sequence[float]) -> Chart:
+    return twin_fits({"angle": {"time_s": time_s, "measured_deg": measured_deg, "simulated_deg": simulated_deg}})
+
+
+def twin_fits(fits: Mapping[str, Mapping[str, Sequence[float]]]) -> Chart:
+    """By name, the arguments of `twin_fit`."""
+    figure, flat = _figure(2 * len(fits), height_in=1 + 2.6 * len(fits), sharex=True, height_ratios=(2, 1) * len(fits))
+    for (name, fit), angle, error in zip(fits.items(), flat[::2], flat[1::2], strict=True):
+        angle.plot(fit["time_s"], fit["measured_deg"], label="measured", **LINES[0])
+        angle.plot(fit["time_s"], fit["simulated_deg"], label="twin", **LINES[1])
+        angle.set(ylabel=_literal(f"{name} (°)"))
+        error_deg = np.subtract(fit["simulated_deg"], fit["measured_deg"])
+        error.plot(fit["time_s"], error_deg, color=REFERENCE["color"], linewidth=1)
+        error.set(ylabel="twin's error (°)")
+    flat[-1].set(xlabel="time (s)")
+    return _with_legend(figure, flat[0])
+
+
+def trial_scores(trials: Sequence[Trial]) -> Chart:
+    """A pruned trial has no score, and leaves a gap."""
+    figure, (axes,) = _figure(height_in=3.0)
+    axes.plot(np.array([trial.score for trial in trials], float), "o", label="trial", color=LINES[0]["color"])
+    axes.plot(np.array([trial.best_score for trial in trials], float), label="best so far", **LINES[1])
+    axes.set(xlabel="finished trials", ylabel="score (lower is better)")
+    return _with_legend(figure, axes)
+
+
+def _figure(rows: int = 1, columns: int = 1, *, height_in: float, **layout: Any) -> tuple[Chart, Any]:
+    figure = Chart((WIDTH_IN, height_in), layout="constrained")
     flat = figure.subplots(rows, columns, squeeze=False, **layout).ravel()
     for axes in flat:
         axes.spines[["top", "right"]].set_visible(False)
@@ -125,7 +174,7 @@ def _figure(rows: int = 1, columns: int = 1, *, height_in: float, **layout: Any)
     return figure, flat
 
 
-def _with_legend(figure: Figure, axes: Axes) -> Figure:
+def _with_legend(figure: Chart, axes: Axes) -> Chart:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     return figure
 

@@ -1,8 +1,8 @@
 """`eval`: a policy beside the stock controller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from servo_rl.backend import BACKENDS, Array, BackendName
 from servo_rl.bench import Bench
@@ -12,11 +12,14 @@ from servo_rl.env.evaluation import Comparison, Evaluation, Evaluator
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Notice, Stage, Started
 from servo_rl.policy import Policy
-from servo_rl.policy.file import load_policy
+from servo_rl.policy.file import policy_of
 from servo_rl.tasks import Task, find_task
 from servo_rl.tasks.checker import check_task
 from servo_rl.workflows.preflight import check_backend
 from servo_rl.workflows.result import Result
+
+if TYPE_CHECKING:
+    from servo_rl.ui.charts import Chart
 
 
 class Setup(NamedTuple):
@@ -36,18 +39,36 @@ class EvalResult(Result):
     backend: BackendName
     policy: Evaluation
     stock: Evaluation
+    bench: Bench = field(repr=False)
+    video: Path | None = field(default=None, repr=False)
+
+    @property
+    def solved(self) -> bool:
+        """Whether at least 95% of the policy's episodes succeeded."""
+        return self.policy.solved
+
+    def plot(self) -> "Chart":
+        """Both controllers' first episodes."""
+        from servo_rl.ui.charts import beside_stock
+
+        return beside_stock(Comparison(self.policy, self.stock), self.bench)
 
     def figures(self) -> dict[str, Any]:
-        figures = {"task": self.task, "backend": self.backend, "solved": self.policy.solved}
+        figures = {"task": self.task, "backend": self.backend, "solved": self.solved}
+        figures |= {"video": str(self.video)} if self.video else {}
         return figures | Comparison(self.policy, self.stock).summary()
 
 
 def set_up(
-    policy_path: Path, backend: BackendName, bench_path: Path | None, port: str | None, own_task: str | None
+    source: Policy | Path | str,
+    backend: BackendName,
+    bench: Bench | Path | str | None,
+    port: str | None,
+    own_task: str | type[Task] | None,
 ) -> Setup:
     """With no bench file, a simulator or the mock gets the bench that the policy was trained on."""
-    policy = load_policy(policy_path)
-    given = bench_path or (None if backend == "servo" else policy.bench)
+    policy = policy_of(source)
+    given = bench or (None if backend == "servo" else policy.bench)
     task_class = find_task(own_task) if own_task else policy.builtin_task()
     bench = choose_bench(given, task_class.builtin_bench, backend, port)
     task = policy.task_for(bench, task_class)
@@ -92,4 +113,4 @@ def evaluate_policy(
         stock = evaluator.stock()
         event_bus.emit(Stage("policy"))
         policy = evaluator.evaluate(setup.policy.network)
-    return EvalResult(task=task.name, backend=backend, policy=policy, stock=stock)
+    return EvalResult(task=task.name, backend=backend, policy=policy, stock=stock, bench=setup.bench)

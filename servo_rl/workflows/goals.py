@@ -3,7 +3,7 @@
 import math
 import queue
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 import numpy as np
@@ -20,15 +20,28 @@ LONGEST_LINE = 200
 READ_AHEAD_LINES = 1000
 
 
-def angles_deg(text: str) -> tuple[float, ...]:
+def angles_deg(goal: str | float | Sequence[float]) -> tuple[float, ...]:
+    text = _as_text(goal)
     try:
         return tuple(float(part) for part in text.replace(",", " ").split())
     except ValueError:
         raise SetupError(f"A goal is an angle in degrees for each joint, such as 30 or 20,-45, not {text!r}.") from None
 
 
-def parse_goal(text: str, task: Task) -> Array:
-    return task.goal_from_degrees(angles_deg(text))
+def parse_goal(goal: str | float | Sequence[float], task: Task) -> Array:
+    return task.goal_from_degrees(angles_deg(goal))
+
+
+def goal_texts(given: object, size: int) -> list[str]:
+    """One goal or a list of them, as the command line would give them. Each goal has `size` numbers."""
+    if not isinstance(given, list | tuple):
+        return [] if given is None else [_as_text(given)]
+    one_goal = size > 1 and given and all(isinstance(each, int | float) for each in given)
+    return [_as_text(each) for each in ([given] if one_goal else given)]
+
+
+def _as_text(goal: object) -> str:
+    return ",".join(map(str, goal)) if isinstance(goal, list | tuple) else str(goal)
 
 
 class Goals:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from servo_rl.backend import Backend
 from servo_rl.bench import Bench, Joint
 from servo_rl.driver.connection import Connection
 from servo_rl.env.backends import BackendFactory, closing
-from servo_rl.errors import SafetyStop, SetupError
+from servo_rl.errors import SafetyStop, SetupError, suggest
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Notice, Stage, Started
 from servo_rl.recording import Log
@@ -23,6 +23,9 @@ from servo_rl.sysid.replay import Replay, replay
 from servo_rl.sysid.store import Stored, TwinStore
 from servo_rl.workflows.preflight import check_backend
 from servo_rl.workflows.result import Result
+
+if TYPE_CHECKING:
+    from servo_rl.ui.charts import Chart
 
 POSITION_S = 8.5
 STROKES_S = 2.5
@@ -72,6 +75,41 @@ class IdentifyResult(Result):
     found: Identified | None = field(default=None, repr=False)
     stored: dict[str, Stored] = field(default_factory=dict)
     logs: dict[str, Path] = field(default_factory=dict, repr=False)
+
+    def __repr__(self) -> str:
+        if not self.found:
+            return f"IdentifyResult(stopped={self.stopped!r})"
+        return f"IdentifyResult(held_out_mae_deg={self.held_out_mae_deg:.3f}, bench={self.bench})"
+
+    @property
+    def bench(self) -> Bench:
+        """The bench with its new twins."""
+        return self._finished.bench
+
+    @property
+    def held_out_mae_deg(self) -> float:
+        """The twins' mean error on motion that they were not fitted to."""
+        return self._finished.held_out_mae_deg
+
+    @property
+    def servo_seconds(self) -> float:
+        """How long torque was on."""
+        return self._finished.servo_seconds
+
+    @property
+    def _finished(self) -> Identified:
+        if not self.found:
+            raise SetupError(" ".join(["This run stopped before it had a twin.", *self.kept]))
+        return self.found
+
+    def plot(self, *names: str) -> "Chart":
+        """Measured against simulated on the unseen motion, for these servos or else for all."""
+        from servo_rl.ui.charts import twin_fits
+
+        held_out = self._finished.held_out
+        if unknown := set(names) - held_out.keys():
+            raise SetupError(f"There is no twin of {min(unknown)!r}. {suggest(min(unknown), held_out)}")
+        return twin_fits({name: held_out[name].curves() for name in names or held_out})
 
     def plot_path(self, name: str) -> Path:
         """The place for a picture of this servo's fit."""

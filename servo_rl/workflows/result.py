@@ -32,6 +32,10 @@ class Result:
         shared = {"run": self.run and str(self.run), "stopped": self.stopped, "kept": self.kept}
         return self.figures() | {key: value for key, value in shared.items() if value}
 
+    def whereabouts(self) -> list[str]:
+        """After a stop, where the work so far is."""
+        return [*([f"The run so far is in {self.run}."] if self.run else []), *self.kept]
+
     @contextmanager
     def attached_to_errors(self) -> Iterator[None]:
         """Any exception that leaves the block carries this as its `result`."""

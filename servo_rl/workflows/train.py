@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from servo_rl.backend import DRIVER_BACKENDS, ENGINES, BackendName
+from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
+from servo_rl.bench.file import load_bench
 from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Evaluator
@@ -23,7 +25,7 @@ from servo_rl.learning.recipes import load_settings, recipe
 from servo_rl.learning.run_state import OnServoState, RunState
 from servo_rl.learning.settings import Algo, changed, parse_assignments
 from servo_rl.policy import Policy
-from servo_rl.policy.file import load_policy
+from servo_rl.policy.file import policy_of
 from servo_rl.servos.control import Control
 from servo_rl.tasks import TASKS, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
@@ -58,7 +60,8 @@ def _train(request: TrainRequest, folder: RunFolder | None, event_bus: EventBus)
         folder.update(**record)
     else:
         folder = RunFolder.create(request.out, plan.task.name, **record)
-    with folder.recording(event_bus, Started("train", str(request.task), plan.backend), result):
+    started = Started("train", request.task if isinstance(request.task, str) else plan.task.name, plan.backend)
+    with result.filled_from(folder), folder.recording(event_bus, started, result):
         if plan.backend in DRIVER_BACKENDS:
             train_on_servo(plan, request, folder, BackendFactory(plan.backend, event_bus), result)
         else:
@@ -71,7 +74,7 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> TrainPlan:
         raise SetupError(f"Name a task: {', '.join(TASKS)} or file.py:Class. Or continue a run with --resume DIR.")
     task_class, backend = find_task(request.task), request.backend or "fast"
     bench = choose_bench(request.bench, task_class.builtin_bench, backend, request.port)
-    start = load_policy(request.start) if request.start else None
+    start = policy_of(request.start) if request.start else None
     task = start.task_for(bench, task_class, request.control) if start else task_class(bench, request.control)
     check_task(task)
     goal_rad = None if request.goal_deg is None else task.goal_from_degrees(request.goal_deg)
@@ -104,12 +107,23 @@ def _record(request: TrainRequest, plan: TrainPlan) -> dict[str, Any]:
         "backend": plan.backend,
         "control": plan.task.control,
         "bench": to_snapshot(plan.bench),
-        "bench_file": str(request.bench.resolve()) if request.bench else None,
+        "bench_file": str(file.resolve()) if (file := _bench_file(request.bench)) else None,
+        "bench_from_python": request.bench is not None and file is None,
         "goal_deg": request.goal_deg,
         "algo": plan.settings.algo,
         "settings": asdict(plan.settings),
         "seed": plan.seed,
     }
+
+
+def _bench_file(given: Bench | Path | str | None) -> Path | None:
+    """The file from which a resumed run can read the same bench."""
+    if not isinstance(given, Bench):
+        return Path(given) if given else None
+    with suppress(SetupError):
+        if given.path and to_snapshot(load_bench(given.path)) == to_snapshot(given):
+            return given.path
+    return None
 
 
 class _Choices(BaseModel, strict=True):
@@ -140,13 +154,15 @@ def _resumed(request: TrainRequest, folder: RunFolder) -> TrainRequest:
         raise SetupError(f"{path / 'run.json'} is damaged: its {key} is not valid. Use --from {path}.") from None
     if record["task"] not in TASKS and not record["own_task"]:  # a run folder never chooses code to run
         raise SetupError(f"{path / 'run.json'} is damaged: it names no built-in task. Use --from {path} instead.")
-    if record["own_task"] and ".py:" not in (request.task or ""):
+    if record["own_task"] and ".py:" not in (own_task_name(request.task or "") or ""):
         raise SetupError(f"{path} learns a task of your own. Name it: train {record['own_task']} --resume {path}")
+    if record.get("bench_from_python") and not request.bench:
+        raise SetupError(f"{path} learns on a bench that no file holds. Give that bench again, with bench= or --bench.")
     earlier = {key: record[key] for key in ("backend", "control", "algo", "seed")}
     earlier["goal_deg"] = record["goal_deg"] and tuple(record["goal_deg"])
     earlier["task"] = request.task if record["own_task"] else record["task"]
     for key, value in earlier.items():
-        if getattr(request, key) not in (None, value):
+        if getattr(request, key) not in (None, value, TASKS.get(value) if key == "task" else None):
             raise SetupError(
                 f"{path} was trained with {key} {value}, not {getattr(request, key)}. "
                 f"Leave that out, or start a new run with --from {path}."

@@ -1,8 +1,8 @@
 """What the user asked `train` for: as typed and once it has been checked, and what came of it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from servo_rl.backend import Array, BackendName
 from servo_rl.bench import Bench
@@ -10,29 +10,31 @@ from servo_rl.env.evaluation import Comparison
 from servo_rl.learning.run_state import RunState
 from servo_rl.learning.settings import Algo, Settings
 from servo_rl.policy import Policy
-from servo_rl.policy.file import load_policy
 from servo_rl.servos.control import Control
 from servo_rl.tasks import Task
-from servo_rl.workflows.result import Result
+from servo_rl.workflows.learning_result import LearningResult
 from servo_rl.workflows.run_folder import RunFolder, saved_policy
+
+if TYPE_CHECKING:
+    from servo_rl.ui.charts import Chart
 
 
 @dataclass(frozen=True)
 class TrainRequest:
     """None means that the flag was left out."""
 
-    task: str | None = None  # may be left out with `resume`
+    task: str | type[Task] | None = None  # may be left out with `resume`
     algo: Algo | None = None
     backend: BackendName | None = None
     control: Control | None = None
-    bench: Path | None = None
+    bench: Bench | Path | str | None = None
     port: str | None = None
     goal_deg: tuple[float, ...] | None = None
     assignments: tuple[str, ...] = ()  # KEY=VALUE
     settings: Path | None = None
     max_steps: int | None = None
     max_seconds: float | None = None
-    start: Path | None = None
+    start: Policy | Path | str | None = None
     resume: Path | None = None
     out: Path | None = None
     seed: int | None = None
@@ -53,7 +55,7 @@ class TrainPlan:
 
 
 @dataclass(kw_only=True)
-class TrainResult(Result):
+class TrainResult(LearningResult):
     """What `train` returns. It stops as "solved", "converged", "steps" or "time".
 
     Attributes:
@@ -65,8 +67,8 @@ class TrainResult(Result):
     """
 
     backend: BackendName
-    state: RunState = field(repr=False)
-    evaluation: Comparison | None = field(default=None, repr=False)
+    state: RunState
+    evaluation: Comparison | None = None
     servo_seconds: float | None = None
     kept_original: bool | None = None
 
@@ -76,10 +78,22 @@ class TrainResult(Result):
         return self.state.solved
 
     @property
-    def policy(self) -> Policy | None:
-        """The run's, as it is saved now."""
-        path = saved_policy(self.run)
-        return load_policy(path) if path else None
+    def steps(self) -> int:
+        """Over the whole run."""
+        return self.state.steps
+
+    @property
+    def seconds(self) -> float:
+        """Likewise."""
+        return self.state.seconds
+
+    def __repr__(self) -> str:
+        figures = f"solved={self.solved}, stopped={self.stopped!r}, steps={self.steps}, seconds={self.seconds:.1f}"
+        return f"TrainResult({figures}, run={str(self.run)!r})"
+
+    def plot(self) -> "Chart":
+        """The learning curve."""
+        return self.curve.plot()
 
     def figures(self) -> dict[str, Any]:
         optional = {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,9 +33,12 @@ from servo_rl.tasks import Task, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
 from servo_rl.workflows.diagnosis import diagnose
 from servo_rl.workflows.identify import identify, stale_twins
+from servo_rl.workflows.learning_result import LearningResult
 from servo_rl.workflows.preflight import check_backend, check_imports
-from servo_rl.workflows.result import Result
 from servo_rl.workflows.run_folder import RunFolder, saved_policy, servo_seconds
+
+if TYPE_CHECKING:
+    from servo_rl.ui.charts import Chart
 
 MOST_ROUNDS = 3
 SIMULATED_EPISODES = 128
@@ -54,23 +57,23 @@ REFIT_ERROR_SHARE = 0.9  # of the old twin's: a refit that explains nothing new 
 class TransferRequest:
     """The flags of `transfer`. None leaves the choice to the task."""
 
-    task: str
+    task: str | type[Task]
     bench: Bench
     control: Control | None = None
     algo: Algo | None = None
     episodes: int | None = None  # on the servo, for each controller
     seed: int = 0
     out: Path | None = None
+    policy: Policy | None = None  # to put through the checks as it is, in place of training one
 
 
 @dataclass(kw_only=True)
-class TransferResult(Result):
+class TransferResult(LearningResult):
     """What `transfer` returns. It stops as "solved", "failed in simulation" or "rounds".
 
     Attributes:
         bench: With the twins that the last round trained on.
-        policy: The best on the servo, or else the last that was trained.
-        solved: Whether that policy solved the task on the servo.
+        solved: Whether its policy, the best on the servo or else the last that was trained, solved the task there.
         advice: If not, the cause as far as it is known, and what to do.
         rounds: How many policies were trained.
         held_out_mae_deg: The twins' error on unseen motion, if this run identified them.
@@ -78,25 +81,44 @@ class TransferResult(Result):
         confirmed_in: The engine whose result only repeated `fast`, and which tables therefore leave out.
         skipped: The checks that need a library which is not installed.
         wear: What the run cost each servo, by name.
+        report: The HTML file.
     """
 
-    bench: Bench = field(repr=False)
-    policy: Policy | None = field(default=None, repr=False)
+    bench: Bench
     solved: bool = False
     advice: str | None = None
     rounds: int = 0
     held_out_mae_deg: float | None = None
-    evaluations: dict[str, Comparison] = field(default_factory=dict, repr=False)
+    evaluations: dict[str, Comparison] = field(default_factory=dict)
     confirmed_in: str | None = None
     skipped: list[str] = field(default_factory=list)
-    wear: dict[str, Wear] = field(default_factory=dict, repr=False)
+    wear: dict[str, Wear] = field(default_factory=dict)
+    report: Path | None = None
+
+    def __repr__(self) -> str:
+        last = [f"{place}={each}" for place, each in self.evaluations.items()][-1:]
+        figures = [f"solved={self.solved}", f"stopped={self.stopped!r}", *last, f"run={str(self.run)!r}"]
+        return f"TransferResult({', '.join(figures + ([f'advice={self.advice!r}'] if self.advice else []))})"
+
+    @property
+    def servo_seconds(self) -> float:
+        """How long torque was on."""
+        return servo_seconds(self.wear)
+
+    def plot(self) -> "Chart":
+        """The policy beside the stock controller: on the servo, or in simulation if it was kept off the servo."""
+        from servo_rl.ui.charts import beside_stock
+
+        if not self.evaluations:
+            return self.curve.plot()
+        return beside_stock(list(self.evaluations.values())[-1], self.bench)
 
     def figures(self) -> dict[str, Any]:
         return {
             "policy": saved_policy(self.run),
             "solved": self.solved,
             "advice": self.advice,
-            "servo_seconds": servo_seconds(self.wear),
+            "servo_seconds": self.servo_seconds,
             "rounds": self.rounds,
             "held_out_mae_deg": self.held_out_mae_deg,
             "confirmed_in": self.confirmed_in,
@@ -117,7 +139,7 @@ class _Transfer:
     def __init__(self, request: TransferRequest, servo: BackendFactory) -> None:
         self._request, self._servo, self._event_bus = request, servo, servo.event_bus
         self._result = TransferResult(bench=request.bench)
-        self._task = find_task(request.task)(self.bench, request.control)
+        self._task = self._task_on_bench(find_task(request.task), request.control)
         check_task(self._task)
         self._settings = recipe(self._task, request.algo)
         self._engine = next((name for name in reversed(ENGINES) if BACKENDS[name].installed), None)
@@ -147,14 +169,15 @@ class _Transfer:
         return self._result.bench
 
     def run(self) -> TransferResult:
-        result = self._result
-        with self.folder.recording(self._event_bus, Started("transfer", self._task.name, self._servo.name), result):
+        result, most_rounds = self._result, 1 if self._request.policy else MOST_ROUNDS
+        started = Started("transfer", self._task.name, self._servo.name)
+        with result.filled_from(self.folder), self.folder.recording(self._event_bus, started, result):
             try:
                 if not all(joint.twin for joint in self.bench.joints) or self._twins_are_stale():
                     self._identify()
-                while not (ending := self._round()) and result.rounds < MOST_ROUNDS:
+                while not (ending := self._round()) and result.rounds < most_rounds:
                     self._refit()
-                result.stopped = ending or "rounds"
+                result.stopped = ending or ("solved" if self._request.policy and result.solved else "rounds")
                 result.advice = None if result.solved else self._advice()
             finally:
                 result.wear = self._servo.wear
@@ -164,13 +187,18 @@ class _Transfer:
                     result.kept = [f"To fit a twin to its recordings: {shlex.join(fit)}"]
         return result
 
+    def _task_on_bench(self, kind: type[Task], control: Control | None) -> Task:
+        given = self._request.policy
+        return given.task_for(self.bench, kind, control) if given else kind(self.bench, control)
+
     def _check_later_stages(self) -> None:
         """Before a folder is made, and before anything moves."""
         bench, control = self.bench, self._task.control
         check_backend(self._servo, bench, control)
         if bench.path and self._servo.name == "servo" and not all(joint.twin for joint in bench.joints):
             TwinStore(bench, bench.path.parent, emulated=False)
-        check_imports("servo_rl.learning.simulation")
+        if not self._request.policy:
+            check_imports("servo_rl.learning.simulation")
         if self._engine:
             check_backend(BackendFactory(self._engine), bench, control)
 
@@ -182,7 +210,7 @@ class _Transfer:
             text = f"The twin of {name!r} is {error_deg:.1f}° off: its servo or load has changed. Fitting a new one."
             self._event_bus.emit(Notice(text, "warning"))
         if stale:
-            self._result.bench = replace(self.bench, joints=tuple(replace(j, twin=None) for j in self.bench.joints))
+            self._result.bench = self.bench.without_twins()
         return bool(stale)
 
     def _identify(self) -> None:
@@ -240,14 +268,17 @@ class _Transfer:
             return cause
         if self._result.stopped == "rounds":
             return "Go on with `servo-rl train --backend servo --from` this policy."
+        if self._request.policy:
+            return "Go on with `servo-rl train --from` this policy, which then learns on the twin."
         other = "sac" if self._settings.algo == "ppo" else "ppo"
         return f"Nothing on the bench explains that. Try --algo {other}, or another --seed."
 
     def _round(self) -> str | None:
         """Train and evaluate once. Returns why that ends the transfer, or None if a refit may help."""
         self._result.rounds += 1
-        self._task = type(self._task)(self.bench, self._task.control)
-        policy, solved = self._train()
+        self._task = self._task_on_bench(type(self._task), self._task.control)
+        given = self._request.policy
+        policy, solved = (given.moved_to(self.bench), True) if given else self._train()
         checks = self._check_in_simulation(policy)
         if self._best is None:
             self._keep(policy, checks)
@@ -346,7 +377,7 @@ class _Transfer:
         self._result.confirmed_in = self._engine if confirms else None
         for place, comparison in evaluations.items():
             self.folder.add_evaluation(place, comparison)
-        self._result.policy, self._result.evaluations = policy, evaluations
+        self._result.best, self._result.evaluations = policy, evaluations
 
 
 def _servo_episodes(task: Task) -> int:

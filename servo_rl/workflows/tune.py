@@ -5,20 +5,23 @@ Run as a module, this is one more worker of a search. It reads its request from 
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from types import CodeType
+from typing import TYPE_CHECKING, Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
+from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
 from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.errors import SetupError
@@ -30,10 +33,13 @@ from servo_rl.learning.search import Objective, Search
 from servo_rl.learning.settings import Algo, changed, parse_assignments
 from servo_rl.learning.storage import file_url, open_study, reason_of
 from servo_rl.servos.control import Control
-from servo_rl.tasks import find_task
+from servo_rl.tasks import Task, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
 from servo_rl.workflows.result import Result
 from servo_rl.workflows.run_folder import recording
+
+if TYPE_CHECKING:
+    from servo_rl.ui.charts import Chart
 
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 RANDOM_TRIALS = 8  # before the sampler starts to follow the scores
@@ -44,10 +50,10 @@ WORKER_EXIT_S = 5
 class TuneRequest:
     """The flags of `tune`."""
 
-    task: str
+    task: str | type[Task]
     algo: Algo | None = None
     control: Control | None = None
-    bench: Path | None = None
+    bench: Bench | Path | str | None = None
     objective: Objective = "time"
     trials: int = 30
     seeds: int = 3
@@ -68,6 +74,7 @@ class TuneResult(Result):
         score: The best trial's.
         recipe_score: That of the shipped recipe.
         solved: Whether the best trial solved the task with every seed.
+        curve: Each finished trial, in the order in which it was heard of.
     """
 
     settings: Path
@@ -76,6 +83,13 @@ class TuneResult(Result):
     score: float | None = None
     recipe_score: float | None = None
     solved: bool = False
+    curve: list[Trial] = field(default_factory=list, repr=False)
+
+    def plot(self) -> "Chart":
+        """Each trial's score, and the best so far."""
+        from servo_rl.ui.charts import trial_scores
+
+        return trial_scores(self.curve)
 
     def figures(self) -> dict[str, Any]:
         figures = {key: getattr(self, key) for key in ("study", "trials", "score", "recipe_score", "solved")}
@@ -84,7 +98,17 @@ class TuneResult(Result):
 
 def tune(request: TuneRequest, workers: int, event_bus: EventBus) -> TuneResult:
     """The settings file is rewritten whenever a trial beats the best, so a stop loses only the trials under way."""
+    verbosity = optuna.logging.get_verbosity()
+    try:
+        return _tune(request, workers, event_bus)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _tune(request: TuneRequest, workers: int, event_bus: EventBus) -> TuneResult:
     search = _search(request)
+    if workers > 1 and not isinstance(request.task, str) and own_task_name(request.task):
+        raise SetupError("Other workers cannot see a class of this process. Name the task as file.py:Class.")
     name = _study_name(request, search)
     out = request.out or _free_path(f"{search.task.name}-{search.recipe.algo}", name)
     if out.exists() and not _written_by(out, name):
@@ -98,13 +122,13 @@ def tune(request: TuneRequest, workers: int, event_bus: EventBus) -> TuneResult:
     study = shared or open_study(url, name)
     result = TuneResult(settings=out, study=name)
     report = _Reporter(study, search, request.trials, result, event_bus)
-    with recording(None, event_bus, Started("tune", request.task, "fast"), result), _database_errors():
+    with recording(None, event_bus, Started("tune", search.task.name, "fast"), result), _database_errors():
         event_bus.emit(Stage(f"tune {search.recipe.algo.upper()}"))
         tried = study.get_trials(deepcopy=False, states=(TrialState.WAITING, *FINISHED))
         if not any("recipe" in each.user_attrs for each in tried):
             study.enqueue_trial(search.recipe_parameters(), {"recipe": True})
         report()
-        with _other_workers(workers - 1, asdict(request) | {"storage": url}, event_bus):
+        with _other_workers(workers - 1, replace(request, storage=url), event_bus):
             _work(study, search, request, event_bus, report)
         report()
     return result
@@ -121,13 +145,31 @@ def _search(request: TuneRequest) -> Search:
 
 def _study_name(request: TuneRequest, search: Search) -> str:
     """Equal on every machine for the same search, and different wherever scores could not be compared."""
-    task, file = search.task, request.task.rpartition(":")[0]
-    code = read_text(Path(file), "task file").splitlines() if file else None
+    task, code = search.task, _own_code(request.task)
     facts = [to_snapshot(task.bench), task.control, asdict(search.recipe), sorted(search.fixed), search.seeds, code]
     # Rounded, because machines differ in the last digit.
     rounded = json.loads(json.dumps(facts), parse_float=lambda text: f"{float(text):.6g}")
     digest = zlib.crc32(json.dumps(rounded).encode())
     return f"{type(task).__name__.lower()}-{search.recipe.algo}-{search.objective}-{digest:08x}"
+
+
+def _own_code(task: str | type[Task]) -> list[str] | None:
+    """What tells one version of a user's task from another. A notebook's class has no source file."""
+    if not own_task_name(task):
+        return None
+    if isinstance(task, str):
+        return read_text(Path(task.rpartition(":")[0]), "task file").splitlines()
+    members = (
+        each for kind in task.__mro__ if not kind.__module__.startswith("servo_rl.") for each in vars(kind).items()
+    )
+    return [f"{name} {_fingerprint(value)}" for name, value in members if not name.startswith("__")]
+
+
+def _fingerprint(value: object) -> str:
+    code = getattr(getattr(value, "fget", value), "__code__", value)
+    if isinstance(code, CodeType):
+        return f"{code.co_code.hex()} {code.co_names} {[_fingerprint(each) for each in code.co_consts]}"
+    return repr(value) if isinstance(value, int | float | str | tuple) else ""
 
 
 def _heading(study_name: str) -> str:
@@ -193,7 +235,8 @@ class _Reporter:
                 self._best, result.score = trial, score
             if "recipe" in trial.user_attrs:
                 result.recipe_score = score
-            self._event_bus.emit(Trial(trial.number, trial.state.name.lower(), score, result.score))
+            result.curve.append(Trial(trial.number, trial.state.name.lower(), score, result.score))
+            self._event_bus.emit(result.curve[-1])
         result.trials = len(self._told)
         self._event_bus.emit(Progress(min(1.0, len(self._told) / self._trials)))
         if self._best and self._best is not earlier_best:
@@ -212,14 +255,14 @@ def _database_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _other_workers(count: int, request: dict[str, object], event_bus: EventBus) -> Iterator[None]:
+def _other_workers(count: int, request: TuneRequest, event_bus: EventBus) -> Iterator[None]:
     """The request goes by stdin, since a URL on the command line would show its password to other users."""
     command, hidden = [sys.executable, "-m", __name__], subprocess.DEVNULL
     processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=hidden, stderr=hidden) for _ in range(count)]
     pipes = [process.stdin for process in processes if process.stdin]
     try:
         for pipe in pipes:
-            pipe.write(json.dumps(request, default=str).encode() + b"\n")
+            pipe.write(pickle.dumps(request))
             pipe.flush()
         yield
         if failed := sum(bool(process.poll()) for process in processes):
@@ -235,7 +278,7 @@ def _other_workers(count: int, request: dict[str, object], event_bus: EventBus) 
 
 
 def _serve() -> None:
-    request, event_bus = TuneRequest(**json.loads(sys.stdin.readline())), EventBus()
+    request, event_bus = pickle.load(sys.stdin.buffer), EventBus()
 
     def quit_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)

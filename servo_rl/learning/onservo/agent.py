@@ -25,6 +25,7 @@ from servo_rl.files import check_version, write_atomically
 from servo_rl.learning.learners import make_learner
 from servo_rl.learning.onservo.hindsight import Hindsight, Transitions
 from servo_rl.learning.ppo import PPO
+from servo_rl.learning.process_state import global_generators_kept, one_thread
 from servo_rl.learning.settings import SACSettings, Settings
 from servo_rl.policy import Network
 from servo_rl.tasks import Task
@@ -56,7 +57,8 @@ class Agent:
         self._hindsight = Hindsight(task, REPLAYED_TRANSITIONS, self._rng)
         spaces: gymnasium.Env[Any, Any] = gymnasium.Env()  # the learner never steps it
         spaces.observation_space, spaces.action_space = spaces_of(task)
-        self._learner = make_learner(settings, spaces, seed, start)
+        with global_generators_kept():
+            self._learner = make_learner(settings, spaces, seed, start)
         self._threads = ThreadpoolController()
         self.has_learned = path.exists()
         if self.has_learned:
@@ -75,7 +77,7 @@ class Agent:
         rate = settings.learning_rate_after(run_steps)
         updates_per_step = settings.gradient_steps if isinstance(settings, SACSettings) else settings.n_epochs
         rounds = math.ceil(new_steps * updates_per_step / UPDATES_PER_ROUND)
-        with self._threads.limit(limits=1), np.errstate(all="ignore"):  # divergence is reported below
+        with one_thread(self._threads), np.errstate(all="ignore"):  # divergence is reported below
             if not self.has_learned:
                 self._begin(episodes, check)
             self._take_gradient_steps(episodes, np.linspace(rate, LAST_RATE_SHARE * rate, rounds).tolist(), check)
