@@ -182,6 +182,16 @@ def write_limits(servo: JointServo, profile_speed_rad_s: float, max_current_a: f
     servo.settings = settings | {Reg.TORQUE_ENABLE: 1}
 
 
+def change_profile_speed(servo: JointServo, speed_rad_s: float) -> None:
+    """With torque on, when Velocity Limit cannot be raised."""
+    speed = _positive(servo, Reg.PROFILE_VELOCITY, speed_rad_s)
+    if speed > servo.settings[Reg.PROFILE_VELOCITY] and Reg.VELOCITY_LIMIT in servo.model.registers:
+        speed = min(speed, servo.read(Reg.VELOCITY_LIMIT))
+    if speed != servo.settings[Reg.PROFILE_VELOCITY]:
+        servo.ensure(Reg.PROFILE_VELOCITY, speed)
+        servo.settings[Reg.PROFILE_VELOCITY] = speed
+
+
 def confirm_goal(servo: JointServo, angle_rad: float) -> None:
     """Before torque goes on, the goal must be `angle_rad`, or follow the limp shaft as in some firmware."""
     goal = servo.model.registers[Reg.GOAL_POSITION].decode(servo.goal(angle_rad, 0.0)[1])

@@ -1,6 +1,7 @@
 """What `mock` and `servo` promise their caller: every way out ends with torque off, and nothing arms a second time."""
 
 import sys
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -27,12 +28,17 @@ class Connection(ABC):
         bench: The servos, their loads and their limits.
         control: The control mode, by name.
         event_bus: Takes its events, and brings the operator's keys.
+
+    Attributes:
+        kept: While it is set, `close` only rests an armed rig, and leaves torque on for the next user.
     """
 
     def __init__(self, bench: Bench, control: Control, event_bus: EventBus) -> None:
         check_bench(bench, control)
         self.profile_speed_rad_s = Shield(bench, control).profile_speed_rad_s
         self._bench, self._control, self._event_bus = bench, control, event_bus
+        self.kept = False
+        self._kept_since_s: float | None = None  # by the computer's clock
         self._started = False
         self._ended = False
         self._failure: BaseException | None = None  # why it ended, unless it was asked to
@@ -70,9 +76,25 @@ class Connection(ABC):
         if self._started:
             self._guarded(self._rest)
 
+    def can_adopt(self, control: Control) -> bool:
+        """Whether it is under torque in that mode. A change of mode needs torque off."""
+        return self._started and not self._ended and control == self._control
+
+    def adopt(self, bench: Bench) -> None:
+        """Go on under torque with another bench for the same servos."""
+        if bench is not self._bench:
+            check_bench(bench, self._control)
+            self.profile_speed_rad_s = Shield(bench, self._control).profile_speed_rad_s
+            self._guarded(lambda: self._adopt(bench))
+            self._bench = bench
+
     def close(self) -> None:
         """Raises only TorqueNotConfirmed, and that once. After Ctrl+C it does not wait to lower the load."""
         if self._ended:
+            return
+        if self.kept and self._started:
+            self.rest()
+            self._kept_since_s = time.monotonic()
             return
         interrupted = isinstance(sys.exception(), KeyboardInterrupt)
         try:
@@ -102,6 +124,7 @@ class Connection(ABC):
     def _guarded(self, action: Callable[[], Result], arms: bool = False) -> Result:
         if self._ended:
             raise self._why_ended()
+        self._count_waiting()
         try:
             if self._event_bus.stopping.is_set():
                 raise stopped_by_operator()
@@ -118,7 +141,16 @@ class Connection(ABC):
                 raise self._failure from None
             raise
 
+    def _count_waiting(self) -> None:
+        if self._kept_since_s is not None:
+            self._waited(time.monotonic() - self._kept_since_s)
+            self._kept_since_s = None
+
+    def _waited(self, seconds: float) -> None:  # noqa: B027
+        """It was kept under torque for so long while the computer worked."""
+
     def _end(self, reason: BaseException | None) -> None:
+        self._count_waiting()
         while not self._ended:
             try:
                 self._failure = self._turn_off(reason) if self._started else reason
@@ -149,6 +181,9 @@ class Connection(ABC):
 
     @abstractmethod
     def _lower(self) -> None: ...
+
+    @abstractmethod
+    def _adopt(self, bench: Bench) -> None: ...
 
     @abstractmethod
     def _on_stop_key(self) -> None:

@@ -75,6 +75,11 @@ class ControlLoop:
         self._driver.set_integral_gains(self._shield.integral_share)
         self.setpoint = self.reading.angle_rad
 
+    def adopt(self, bench: Bench, shield: Shield) -> None:
+        """Start again under another shield, with the shafts at rest."""
+        self._bench, self._shield = bench, shield
+        self.start(self.reading.angle_rad[0].tolist())
+
     @property
     def answer_within_s(self) -> float:
         """How long the latest reading can still wait for its command."""

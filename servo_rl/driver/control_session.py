@@ -96,6 +96,15 @@ class ControlSession:
         self._anchor_rad = None
         return self.loop.reading
 
+    def adopt(self, bench: Bench) -> None:
+        """Go on under torque with another bench for the same servos, such as one with a twin or a lower speed limit."""
+        shield = Shield(bench, self._control)
+        self.settle()
+        self._driver.adopt(shield, self._hold)
+        self._bench, self._shield, self._response = bench, shield, response_of(bench)
+        self.misdescribed.clear()
+        self.loop.adopt(bench, shield)
+
     def reset(self) -> Reading:
         self.settle()
         self.cool()

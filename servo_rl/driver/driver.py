@@ -87,6 +87,13 @@ class Driver:
             servo.values.setdefault(Reg.TORQUE_ENABLE, 1)  # no reply came, and the ticks go on asking
         return angles_rad
 
+    def adopt(self, shield: Shield, tick: Callable[[], None]) -> None:
+        """Write what another shield counts on, with torque on. `tick` keeps the loop going between servos."""
+        if self._mode.sets_angle:
+            for servo, speed_rad_s in zip(self.servos, shield.profile_speed_rad_s, strict=True):
+                arming.change_profile_speed(servo, speed_rad_s)
+                tick()
+
     def hold_at(self, angles_rad: Sequence[float]) -> None:
         """The command that moves nothing while the shafts are at `angles_rad`."""
         nothing = [0.0] * len(self.servos)

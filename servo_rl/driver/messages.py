@@ -22,8 +22,9 @@ class Begin(NamedTuple):
 class Order(NamedTuple):
     """Each gets one Answer."""
 
-    kind: Literal["reset", "step", "look", "rest", "lower"]
+    kind: Literal["reset", "step", "look", "rest", "lower", "adopt"]
     request: Array | None = None
+    bench: Bench | None = None  # to adopt
 
 
 class End(NamedTuple):

@@ -78,6 +78,15 @@ class MockBackend(Connection):
         with self._lock:
             self._session.lower()
 
+    def _adopt(self, bench: Bench) -> None:
+        with self._lock:
+            self._session.adopt(bench)
+
+    def _waited(self, seconds: float) -> None:
+        """The emulator's clock stood still, where a real servo would have gone on holding."""
+        for meter in self._session.loop.meters.values():
+            meter.wear.torque_s += seconds
+
     def _on_stop_key(self) -> None:
         self._turn_off(stopped_by_operator())
 

@@ -146,6 +146,9 @@ class ServoBackend(Connection):
     def _lower(self) -> None:
         self._ask(Order("lower"))
 
+    def _adopt(self, bench: Bench) -> None:
+        self._ask(Order("adopt", bench=bench))
+
     def _on_stop_key(self) -> None:
         self._send(End(stopped_by_operator()))
 

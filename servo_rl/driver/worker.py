@@ -95,13 +95,16 @@ class Worker:
                 patient_ticks = max(patient_ticks - 1, 0)
                 session.hold()
                 continue
-            patient_ticks = 0 if order.kind in ("rest", "lower") else PATIENT_TICKS
+            patient_ticks = 0 if order.kind in ("rest", "lower", "adopt") else PATIENT_TICKS
             reading = self._obey(session, order)
             self._outbox.put(Answer(reading, session.wear))
 
     def _obey(self, session: ControlSession, order: Order) -> Reading:
         if order.request is not None:
             return session.step(order.request)
+        if order.bench is not None:
+            session.adopt(order.bench)
+            return session.loop.reading
         if order.kind == "reset":
             return session.reset()
         {"look": session.hold, "rest": session.rest, "lower": session.lower}[order.kind]()

@@ -1,7 +1,7 @@
 """Opening a backend by name. Each one's libraries load only when it is chosen."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pkgutil import resolve_name
@@ -81,6 +81,7 @@ class BackendFactory:
     event_bus: EventBus = field(default_factory=EventBus)
     mock_bus: "EmulatedBus | None" = None  # made on first use and then kept, so that the mock stays the same servo
     _connections: list["Connection"] = field(default_factory=list)
+    _keeps_torque: bool = False
 
     @property
     def drives_servo(self) -> bool:
@@ -98,9 +99,28 @@ class BackendFactory:
     def firmware(self) -> dict[str, int]:
         return {name: version for connection in self._connections for name, version in connection.firmware.items()}
 
+    @contextmanager
+    def keeping_torque(self) -> Iterator[None]:
+        """Within this, every opening in one control mode shares a connection, so the rig is lowered only at the end."""
+        self._keeps_torque = True
+        with ExitStack() as ending:
+            try:
+                yield
+            finally:
+                self._keeps_torque = False
+                for last in self._connections[-1:]:
+                    last.kept = False
+                    ending.enter_context(closing(last))
+
     def __call__(
         self, bench: Bench, control: Control, rigs: int = 1, randomise: np.random.Generator | None = None
     ) -> Backend:
+        if self._connections and (last := self._connections[-1]).kept:
+            if last.can_adopt(control):
+                last.adopt(bench.without_emulated_twins() if self.name == "servo" else bench)
+                return last
+            last.kept = False
+            last.close()
         if self.name == "mock" and self.mock_bus is None:
             from servo_rl.emulator import EmulatedBus
 
@@ -110,4 +130,5 @@ class BackendFactory:
         )
         if self.drives_servo:
             self._connections.append(cast("Connection", backend))
+            self._connections[-1].kept = self._keeps_torque
         return backend
