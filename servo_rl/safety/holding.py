@@ -5,7 +5,7 @@ import numpy as np
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.safety.arrays import clip
-from servo_rl.safety.response import TYPICAL_DELAY_S, response_of
+from servo_rl.safety.response import response_of
 from servo_rl.servos.control import MODES, Control
 from servo_rl.stillness import NOISE_COUNTS
 
@@ -44,7 +44,7 @@ class Holder:
             request = self._anchor_rad + duty / response.stiffness_per_rad
         else:
             # A current loop cancels the back-EMF, and only a share of that damping can be put back from this far away.
-            late_s = self._period_s + TYPICAL_DELAY_S
+            late_s = self._period_s + reading.delay_s
             damping = np.minimum(response.bare_lag_s / (LOOP_LAGS * late_s), 1.0) if self._mode.sets_current else 1.0
             loop_s = LOOP_LAGS * (response.lag_s / damping + late_s)
             error_rad = self._anchor_rad - reading.angle_rad
