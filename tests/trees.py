@@ -46,6 +46,32 @@ def random_mjcf(rng, joints, slide_share=0.25, size_m=0.1):
     return ElementTree.tostring(root, encoding="unicode")
 
 
+def random_arm_mjcf(rng, joints):
+    """A base on the table, and links of boxes and capsules that mostly lead outwards. Some branch off or slide."""
+    root = ElementTree.fromstring('<mujoco><compiler angle="radian"/><worldbody><body/></worldbody></mujoco>')
+    ElementTree.SubElement(root[1][0], "geom", type="box", size="0.04 0.04 0.04", pos="0 0 0.04")
+    ends = [(root[1][0], np.array([0, 0, 0.11]))]
+    for index in range(joints):
+        parent, start_m = ends[-1]
+        if index > 2 and rng.random() < 0.2:
+            parent, start_m = ends[-2][0], ends[-2][1] / 2 + [0, 0.06, 0]
+        body = ElementTree.SubElement(parent, "body", pos=_text(start_m))
+        slides = index > 0 and rng.random() < 0.15
+        keys = {"type": "slide", "range": "-0.02 0.02"} if slides else {"range": "-2.2 2.2"}
+        axis = rng.normal(size=3) if rng.random() < 0.5 else np.eye(3)[rng.integers(3)]
+        ElementTree.SubElement(body, "joint", keys, name=f"j{index}", axis=_text(axis))
+        way = rng.normal([0.3, 0, 1], 0.4)
+        end_m = way / np.linalg.norm(way) * rng.uniform(0.07, 0.13)
+        kind, sizes_m = str(rng.choice(["box", "capsule"])), rng.uniform(0.008, 0.02, 2)
+        size = _text(sizes_m if kind == "box" else sizes_m[:1])
+        ElementTree.SubElement(
+            body, "geom", type=kind, size=size, fromto=_text([0.1 * end_m, 0.9 * end_m]), mass="0.06"
+        )
+        ends.append((body, end_m))
+    ElementTree.SubElement(ends[-1][0], "site", name="tip", pos=_text(ends[-1][1]))
+    return ElementTree.tostring(root, encoding="unicode")
+
+
 def mechanism_of(mjcf, order, passive=0):
     """`order` numbers the joints, with the passive ones last."""
     description = compile_description(ElementTree.fromstring(mjcf), Path())

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servo_rl.bench.twin import Twin
+from servo_rl.bench.workspace import Workspace
 from servo_rl.errors import SetupError, suggest
 from servo_rl.mechanism import Mechanism
 from servo_rl.mechanism.chain import Link, loaded_chain
@@ -151,6 +152,10 @@ class Bench:
         return extremes(self.mechanism, *self.ranges_rad)
 
     @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self)
+
+    @cached_property
     def heaviest_nm(self) -> NDArray[np.float64]:
         """Per joint: the most that it must hold within the ranges, or with its load held level if that is more."""
         return np.maximum(self.extremes.holding_nm, [load.gravity_nm for load in lumped_loads(self.mechanism)])
@@ -211,6 +216,11 @@ class Bench:
     def check_control(self, control: Control) -> None:
         if control not in MODES:
             raise SetupError(f"Unknown control mode {control!r}. {suggest(str(control), MODES)}")
+        if self.table_m is not None and not MODES[control].sets_angle:
+            raise SetupError(
+                f"Only position control can keep an arm clear of its table, and {control} control cannot. "
+                "Use position control."
+            )
         for joint in self.joints:
             if reason := joint.model.why_not(MODES[control]):
                 raise SetupError(

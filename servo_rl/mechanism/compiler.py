@@ -1,6 +1,5 @@
 """MuJoCo's compiler, asked only for a description's geometry and mass. `read_description` runs this as a program."""
 
-import itertools
 import os
 import pickle
 import sys
@@ -15,16 +14,13 @@ import numpy as np
 from servo_rl.errors import SetupError
 from servo_rl.mechanism import BASE, DOWN, Array, Shape, urdf
 from servo_rl.mechanism.description import Description, FileJoint, FileLink, Up
+from servo_rl.mechanism.hulls import DIRECTIONS, outline
 from servo_rl.mechanism.solid import LEAST_KG, LEAST_KG_M2, solid_inertia
 
 KINDS = ("free", "a ball joint", "slide", "hinge")  # in MuJoCo's order
 MJCF_SECTIONS = ("compiler", "option", "default", "asset", "worldbody")
 MJCF_UNUSED = ("texture", "material", "skin", "hfield", "light", "camera", "plugin", "composite", "flexcomp")
 MOST_SHAPES, LARGEST_MESH_BYTES = 300, 100_000_000
-
-# A shape is kept as its farthest point in each of these directions.
-_GRID = np.array([way for way in itertools.product(range(-2, 3), repeat=3) if np.gcd.reduce(way) == 1])
-DIRECTIONS = _GRID / np.linalg.norm(_GRID, axis=1, keepdims=True)
 
 
 def compile_description(root: Element, folder: Path, up: Up | None = None) -> Description:
@@ -172,7 +168,7 @@ def _corners_m(model: Any, geom: int) -> Array | None:
         points = size[0] * np.column_stack([np.cos(heading_rad), np.sin(heading_rad), 0 * heading_rad]) + ends
     else:
         return None
-    return np.asarray(np.unique(points[[(points @ way).argmax() for way in DIRECTIONS]], axis=0))
+    return outline(points)
 
 
 def _serve() -> None:
