@@ -58,6 +58,10 @@ def run(
         list[str] | Goal | Sequence[Goal] | None,
         Flag("Repeat for several; A,B for two joints; - reads lines from stdin.", "DEG"),
     ] = None,
+    point: Annotated[
+        list[str] | Goal | Sequence[Goal] | None,
+        Flag("For `arm`: where the tip goes, in metres in the base's frame. Repeat for several.", "X,Y,Z"),
+    ] = None,
     seconds: Annotated[float | None, Flag("In all; goals share it.", min=0.01, max=LONGEST_RUN_S)] = None,
     out: Annotated[Path | str | None, Flag("Keep the events in a new run folder, for `watch`.")] = None,
     task: OwnTask = None,
@@ -73,4 +77,5 @@ def run(
     setup = set_up(policy, backend, bench, port, task)
     texts = goal_texts(goal, setup.task.goal_size or setup.task.joints)
     with watched(progress) as event_bus:
-        return run(setup, event_bus, texts, seconds, seed, path_of(out), event_bus is progress and sys.stdout.isatty())
+        on_screen = event_bus is progress and sys.stdout.isatty()
+        return run(setup, event_bus, texts, seconds, seed, path_of(out), on_screen, goal_texts(point, 3))

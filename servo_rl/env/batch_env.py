@@ -45,8 +45,13 @@ class BatchEnv:
         self._holder = _HOLDERS.setdefault(backend, Holder(task.bench, task.control, task.moved))
         self._motion = MotionReporter(task.bench, self.event_bus)
 
-    def reset(self, which: Mask | None = None, *, repose: bool = True, goal_rad: Array | None = None) -> Observation:
-        """Start episodes on the rigs in `which`, or on all. A real servo is never re-posed."""
+    def reset(
+        self, which: Mask | None = None, *, repose: bool = True, goal_rad: Array | None = None, goal_m: object = None
+    ) -> Observation:
+        """Start episodes on the rigs in `which`, or on all. A real servo is never re-posed.
+
+        `goal_m` is a point for the tip of a lone rig, which becomes the pose nearest to the one that it starts in.
+        """
         self.event_bus.check()
         task = self.task
         which = np.ones(task.rigs, bool) if which is None else which
@@ -61,6 +66,9 @@ class BatchEnv:
         if self.recording is not None:
             self.recording[:] = [self.reading]
         self.paused_since_reset = False
+        if goal_m is not None:
+            task.sense(self.reading)
+            goal_rad = task.goal_from_point(goal_m)
         task.begin(which, self.reading, self.rng, goal_rad)
         self.observation = task.observe()
         return self.observation

@@ -43,6 +43,7 @@ class Evaluation:
     error_margin_deg: float | None
     mean_miss: float  # in the task's own unit
     miss_margin: float | None
+    tip_error_mm: float | None  # for `arm`: the median, by the encoders, which see neither play nor wrong zeros
     mean_return: float
     own_miss: bool  # a user's task defines it, so it is shown in place of the joints' error
     own_reward: bool  # likewise, so the return is shown too
@@ -58,6 +59,7 @@ class Evaluation:
 
     def __repr__(self) -> str:
         error = f"mean miss {self.mean_miss:.3g}" if self.own_miss else f"mean error {self.mean_error_deg:.2f}°"
+        error = error if self.tip_error_mm is None else f"tip {self.tip_error_mm:.1f} mm off by the encoders"
         return f"Evaluation(success {self.success_rate:.0%} of {self.episodes} episodes, {error})"
 
     def meets(self, criterion: Criterion) -> bool:
@@ -106,6 +108,7 @@ def evaluate(task: Task, played: Rollout, stock_misses: Array | None = None, *, 
         error_margin_deg=_margin_of_mean(np.degrees(score.error_rad)),
         mean_miss=float(score.misses.mean()),
         miss_margin=_margin_of_mean(score.misses.mean(axis=0)),
+        tip_error_mm=_tip_error_mm(task, score.misses),
         mean_return=float(score.returns.mean()),
         own_miss=_is_users(task, "miss"),
         own_reward=_is_users(task, "reward"),
@@ -215,6 +218,12 @@ def learning_curve_point(
     return replace(score, mean_return=mean_return) if recent[0].own_reward else score
 
 
+def _tip_error_mm(task: Task, misses: Array) -> float | None:
+    if task.builtin_name != "arm" or _is_users(task, "miss"):
+        return None
+    return 1000 * task.bench.mechanism.reach_m * float(np.median(misses))
+
+
 def _is_users(task: Task, method: str) -> bool:
     owner = next(kind for kind in type(task).__mro__ if method in vars(kind))
     return not owner.__module__.startswith("servo_rl.")
@@ -223,7 +232,7 @@ def _is_users(task: Task, method: str) -> bool:
 def _go_to_centre(batch_env: BatchEnv, actor: Actor | None) -> None:
     """Moving targets start there, and an episode should not be judged on the way."""
     task = batch_env.task
-    batch_env.reset(repose=False, goal_rad=task.centre_rad)
+    batch_env.reset(repose=False, goal_rad=task.home_rad)
     while np.abs(task.error_rad).max() > NEAR_START_RAD and task.steps[0] < task.episode_steps:
         control_step(batch_env, actor)
 

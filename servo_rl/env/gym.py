@@ -16,7 +16,7 @@ from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.window import Window, window_available
 from servo_rl.errors import SetupError, suggest
 from servo_rl.servos.control import Control
-from servo_rl.tasks import Task, find_task
+from servo_rl.tasks import Arm, Task, find_task
 from servo_rl.tasks.base import Observation
 from servo_rl.tasks.scaling import labelled_dtype
 
@@ -81,6 +81,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         self._given_task, self._backend_name, self._bench, self._randomise = task, backend, bench, randomise
         self._has_own_rig = backend != "servo" and mock_bus is None
         self._rig_rng = np.random.default_rng()
+        self._goal_rad: Array | None = None  # from `set_goal`
         self._attach(self._open_backend(mock_bus))
 
     def reset(
@@ -90,17 +91,14 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         try:
             super().reset(seed=seed)
             options = options or {}
-            key = "goal_deg" if self.task.goal_size is None else "goal"
-            if unknown := options.keys() - {key}:
-                raise SetupError(f"Unknown reset option {min(unknown)!r}. {suggest(min(unknown), [key])}")
-            goal_rad = self.task.goal_from_degrees(options[key]) if key in options else None
+            goal_rad = self._goal_from(options, None)  # a bad one is refused before anything moves
             if seed is not None:
                 self._rig_rng.bit_generator.state = np.random.PCG64([seed, 1]).state
             self._batch_env.rng = self.np_random
             draws_rigs = self._randomise and self._connection is None
             repose = draws_rigs or (seed is not None and self._backend_name != "servo")
-            observation = self._batch_env.reset(repose=repose, goal_rad=goal_rad)
-            self._started = True
+            observation = self._batch_env.reset(repose=repose, goal_rad=goal_rad, goal_m=options.get("goal_m"))
+            self._started, self._goal_rad = True, None
             return observation[0].view(self._dtype), self._info()
         except BaseException:
             self._cut_torque()
@@ -111,12 +109,25 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         if not self._started:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         try:
-            observations, reward, terminated, truncated = self._batch_env.step(action)
+            observations, reward, terminated, truncated = self._batch_env.step(action, self._goal_rad)
             observation = observations[0].view(self._dtype)
             return observation, float(reward[0]), bool(terminated[0]), bool(truncated[0]), self._info()
         except BaseException:
             self._cut_torque()
             raise
+
+    def set_goal(self, **goal: ArrayLike) -> None:
+        """Move the goal from the next step on, until the next reset. It takes one of `reset`'s options as a keyword.
+
+        A goal that is refused leaves the earlier one, and the torque, as they were.
+        """
+        self._check_open()
+        if not self._started:
+            raise gymnasium.error.ResetNeeded("Call reset before set_goal.")
+        goal_rad = self._goal_from(goal, self.task.goal_rad if self._goal_rad is None else self._goal_rad)
+        if goal_rad is None:
+            raise SetupError("set_goal needs a goal, such as goal_deg=30.")
+        self._goal_rad = goal_rad
 
     def render(self) -> Image | None:
         if self.render_mode != "rgb_array":
@@ -151,6 +162,16 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         self._attach(backend)
         if reading:
             self._batch_env.reading, self._started = reading, True
+
+    def _goal_from(self, options: dict[str, Any], near_rad: Array | None) -> Array | None:
+        keys = ["goal_deg", "goal_m"] if self.task.goal_size is None else ["goal"]
+        if unknown := options.keys() - keys:
+            raise SetupError(f"Unknown reset option {min(unknown)!r}. {suggest(min(unknown), keys)}")
+        if len(options) > 1:
+            raise SetupError("Give a goal as goal_deg or as goal_m, not as both.")
+        if "goal_m" in options:
+            return self.task.goal_from_point(options["goal_m"], near_rad)
+        return self.task.goal_from_degrees(options[keys[0]]) if options else None
 
     def _open_backend(self, mock_bus: "EmulatedBus | None" = None) -> Backend:
         rng = self._rig_rng if self._randomise else None
@@ -192,6 +213,8 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
             "goal_deg": _degrees(self.task.goal_rad),
             "limited": bool(command and np.count_nonzero(self.task.own(command.limited))),
         }
+        if isinstance(self.task, Arm):
+            info |= {"tip_m": self.task.tip_m[0], "goal_m": self.task.goal_m[0]}
         return info | {"goal": self.task.goal[0].copy()} if self.task.goal_size else info
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from servo_rl.mechanism import Array, Mechanism
 
 MOST_STEPS = 60
-EXACT = 1e-9  # of the reach
+SETTLED_RAD = 1e-9
 LEAST_DAMPING, DAMPING_PER_GAP = 1e-10, 0.5  # Sugihara, "Solvability-unconcerned inverse kinematics", 2011
 LONGEST_STEP_RAD = 0.5
 
@@ -29,14 +29,14 @@ def poses_for_tip(mechanism: Mechanism, point_m: Array, starts: Array, low: Arra
     for _ in range(MOST_STEPS):
         tip_m, jacobian = (each / reach_m for each in tip_jacobian(mechanism, poses))
         gaps = point_m / reach_m - tip_m
-        if np.abs(gaps).max() < EXACT:
-            break
         damping = (LEAST_DAMPING + DAMPING_PER_GAP * np.square(gaps).sum(axis=1))[:, None, None] * np.eye(3)
         step = _least_step(jacobian * (low < high)[:, None], gaps, damping)
         stopped = np.where(step > 0, poses >= high, poses <= low)
         if stopped.any():  # the others make up for a joint at its end
             step = _least_step(jacobian * ~stopped[..., None], gaps, damping)
         longest = np.abs(step).max(axis=1, keepdims=True)
+        if longest.max() < SETTLED_RAD:
+            break
         poses = (poses + step / np.maximum(longest / LONGEST_STEP_RAD, 1.0)).clip(low, high)
     return poses, np.linalg.norm(mechanism.tip_m(poses) - point_m, axis=1)
 

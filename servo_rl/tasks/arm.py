@@ -1,4 +1,4 @@
-"""The classic Reacher."""
+"""The classic Reacher, for any rig with a tip."""
 
 import numpy as np
 
@@ -6,24 +6,48 @@ from servo_rl.backend import Array, Mask
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
+from servo_rl.tasks.base import Derived
+from servo_rl.tasks.points import checked_point, pose_for_point
 from servo_rl.tasks.settle import CHATTER_COST, Settle
 
-TOLERANCE = 0.03  # of the arm's length
+TOLERANCE, ROBOT_TOLERANCE = 0.03, 0.01  # of the reach
 
 
 class Arm(Settle):
-    """Put the fingertip of two links on a point. `goal_rad` is the point's inverse kinematics."""
+    """Put the tip on a point. `goal_rad` is the point's inverse kinematics."""
 
     name = "arm"
     builtin_bench = "arm"
-    joints = 2
     judged_s = 0.0
 
     def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
         super().__init__(bench, control, rigs)
-        if not bench.mechanism.tip_offset_m.any():
-            raise SetupError("arm needs the length of both links. Give each [[servo]] a link_m.")
-        self._chatter_cost = CHATTER_COST  # its tolerance is loose, so it can afford to be calmer
+        mechanism = bench.mechanism
+        if not (mechanism.tip_offset_m.any() or (bench.description and mechanism.reach_m)):
+            raise SetupError("arm needs the length of every link. Give each [[servo]] a link_m, or name a `tip`.")
+        # A tip cannot be asked to come closer than one count of an encoder moves it.
+        robot_tolerance = max(ROBOT_TOLERANCE, float(self.own(bench.rad_per_count).max()))
+        self.tolerance = robot_tolerance if self.on_arm and bench.description else TOLERANCE
+        if not self.on_arm:
+            self._chatter_cost = CHATTER_COST  # its tolerance is loose, so it can afford to be calmer
+
+    @Derived
+    def tip_m(self) -> Array:
+        """[rigs, 3] in the base's frame, by the encoders."""
+        return self.bench.mechanism.tip_m(self.whole_pose(self.angle_rad))
+
+    @Derived
+    def goal_m(self) -> Array:
+        """[rigs, 3]: where the tip should be."""
+        return self.bench.mechanism.tip_m(self.whole_pose(self.goal_rad))
+
+    def goal_from_point(self, goal_m: object, near_rad: Array | None = None) -> Array:
+        if self.goal_size is not None:
+            return super().goal_from_point(goal_m)
+        point_m, follows = checked_point(goal_m), near_rad is not None
+        (from_rad,) = self.pose_rad if near_rad is None else self.whole_pose(near_rad)
+        pose_rad = pose_for_point(self.bench, point_m, from_rad, self.moved, shielded=self.minds_poses, follows=follows)
+        return self.own(pose_rad[None])
 
     def miss(self) -> Array:
         mechanism = self.bench.mechanism
@@ -31,4 +55,12 @@ class Arm(Settle):
         return np.asarray(np.sqrt(np.square(goal_m - tip_m).sum(axis=1)) / mechanism.reach_m)
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
-        return np.asarray(misses[-1] <= TOLERANCE)
+        return np.asarray(misses[-1] <= self.tolerance)
+
+    def _choose_joints(self) -> list[int]:
+        """A joint that does not move the tip, such as a gripper's, is held too."""
+        mechanism = self.bench.mechanism
+        moving_tip = mechanism.carries[:, mechanism.tip_link] | self.moves_held_joints
+        if not (joints := [index for index in super()._choose_joints() if moving_tip[index]]):
+            raise SetupError("Every joint that moves the tip has hold = true. Remove that from one.")
+        return joints

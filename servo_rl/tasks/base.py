@@ -21,10 +21,12 @@ from servo_rl.tasks.interface import Interface, Signal
 Observation = NDArray[np.float32]
 OFFSET_SPAN_RAD = math.radians(25)
 ARM_SERVOS = 3
+HOME_CHOICES, HOME_ROOM = 64, 0.3  # the room is a share of the half range
+MOST_DRAWS, SPARE_DRAWS = 8, 6  # of poses, until enough are possible
 BUILTIN_NAMES = ("reach", "settle", "track", "swingup", "arm")
 
 
-class _Derived:
+class Derived:
     """An array that is worked out when it is read. Unlike a property, it lets a subclass use the name for its own."""
 
     def __init__(self, compute: Callable[[Any], Array]) -> None:
@@ -104,17 +106,17 @@ class Task:
 
     # What a subclass may read, beside the attributes above.
 
-    @_Derived
+    @Derived
     def goal(self) -> Array:
         """[rigs, goal_size] as `draw_goal` gives it, which for most tasks is `goal_rad`."""
         return self.goal_rad if self.goal_size is None else self._own_goal
 
-    @_Derived
+    @Derived
     def effort(self) -> Array:
         """[rigs, joints]: the motor's duty at the last reading, from -1 to 1."""
         return self._duty()
 
-    @_Derived
+    @Derived
     def current_a(self) -> Array:
         """[rigs, joints]: the winding's current at the last reading, with the sign of its torque."""
         reading, servos = self._last_reading, [joint.actuator for joint in self.own_joints]
@@ -140,6 +142,14 @@ class Task:
         pose_rad[:] = self.pose_rad if held_rad is None else held_rad
         pose_rad[..., self.moved] = angle_rad
         return pose_rad
+
+    def possible(self, angle_rad: Array) -> Mask:
+        """[...]: whether an arm is clear of the table and of itself at these angles, and its servos can hold it."""
+        if not self.minds_poses:
+            return np.ones(angle_rad.shape[:-1], bool)
+        # Held joints count as at rest, so that a seed gives the same goals wherever they are.
+        held_rad = self.bench.resting_rad.clip(*self.bench.ranges_rad)
+        return self.bench.workspace.allows(self.whole_pose(angle_rad, held_rad))
 
     def chatter(self) -> Array:
         """[rigs]: how much the action jumped. Chatter wears the gears, and a square alone would let a tremor pass."""
@@ -303,6 +313,22 @@ class Task:
         return len(self.bench.joints) >= ARM_SERVOS
 
     @property
+    def minds_poses(self) -> bool:
+        """Whether some poses within the ranges may not be `possible`."""
+        return not self.continuous and (self.on_arm or self.bench.table_m is not None)
+
+    @cached_property
+    def home_rad(self) -> Array:
+        """[joints]: where moving goals start and end. It is the centre, or else a pose near it with room all round."""
+        if self.possible(self.centre_rad[None])[0]:
+            return self.centre_rad
+        rng = np.random.default_rng(0)
+        poses_rad = self._draw_angles(rng, HOME_CHOICES)
+        around_rad = poses_rad[:, None] + HOME_ROOM * self.half_range_rad * rng.uniform(-1, 1, (32, self.joints))
+        room = self.possible(around_rad).mean(axis=1) - HOME_ROOM * np.abs(self.scaled(poses_rad)).mean(axis=1)
+        return np.asarray(poses_rad[room.argmax()])
+
+    @property
     def open_loop(self) -> bool:
         """Whether an action is held until it has had its whole effect, so that nothing can be fed back meanwhile."""
         return math.isinf(self.step_s)
@@ -344,6 +370,10 @@ class Task:
             raise SetupError(f"The goal {given} is outside the range. Choose one within {ranges}.")
         return np.asarray(np.radians(goal))
 
+    def goal_from_point(self, goal_m: object, near_rad: Array | None = None) -> Array:
+        """A user's point for the tip, as one row of `goal_rad`: the nearest to `near_rad`, or to the present pose."""
+        raise SetupError(f"{self.name} takes no point as its goal. Give it angles, or use a policy for `arm`.")
+
     @property
     def _moves_all(self) -> bool:
         return len(self.moved) == len(self.bench.joints)
@@ -361,7 +391,23 @@ class Task:
         return self._last_reading.effort
 
     def _draw_angles(self, rng: np.random.Generator, count: int) -> Array:
-        return self.centre_rad + self.half_range_rad * self.goal_fraction * rng.uniform(-1, 1, (count, self.joints))
+        def draw(count: int) -> Array:
+            return self.centre_rad + self.half_range_rad * self.goal_fraction * rng.uniform(-1, 1, (count, self.joints))
+
+        if not self.minds_poses:
+            return draw(count)
+        angles_rad = np.empty((0, self.joints))
+        for attempt in range(MOST_DRAWS):
+            drawn_rad = draw(2**attempt * (2 * (count - len(angles_rad)) + SPARE_DRAWS))
+            angles_rad = np.vstack([angles_rad, drawn_rad[self.possible(drawn_rad)]])
+            if len(angles_rad) >= count:
+                return angles_rad[:count]
+        if not len(angles_rad):
+            raise SetupError(
+                "Hardly any pose within the ranges is clear of the table and light enough for the servos to hold. "
+                "Check table_m, range_deg, max_effort and supply_v."
+            )
+        return np.resize(angles_rad, (count, self.joints))
 
     def _shortest_fair_episode_s(self) -> float:
         """On a wide or slow bench, the trip to a still goal must end before the judging begins."""

@@ -1,11 +1,14 @@
 """SenseAct's Tracker, made harder."""
 
+from functools import partial
+
 import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.servos.control import Control
 from servo_rl.tasks.interface import Signal
+from servo_rl.tasks.possible_paths import possible_paths
 from servo_rl.tasks.settle import Settle
 from servo_rl.tasks.targets import Targets, followable
 
@@ -37,7 +40,7 @@ class Track(Settle):
     def draw_pose(self, rng: np.random.Generator, count: int, training: bool) -> Array:
         # Some training episodes start far from the target, as a run does when its goal jumps.
         stray = rng.random((count, 1)) < (STRAY_START_SHARE if training else 0.0)
-        return np.where(stray, self.draw_goal(rng, count), self.centre_rad)
+        return np.where(stray, self.draw_goal(rng, count), self.home_rad)
 
     def begin(self, which: Mask, reading: Reading, rng: np.random.Generator, goal_rad: Array | None = None) -> None:
         self.path_rad[which] = self._draw_paths(rng, int(which.sum())) if goal_rad is None else goal_rad[..., None, :]
@@ -45,6 +48,9 @@ class Track(Settle):
         self._stride_rad_s[which] = self.goal_speed_rad_s[which] = self.goal_acceleration_rad_s2[which] = 0.0
 
     def _draw_paths(self, rng: np.random.Generator, count: int) -> Array:
+        return possible_paths(self, partial(self._draw_offsets, rng), count)
+
+    def _draw_offsets(self, rng: np.random.Generator, count: int) -> Array:
         paths_rad = np.stack([targets.draw(rng, count) for targets in self.targets], axis=2)
         if self.training:  # a user's goals also halt, and jump to somewhere still
             kind, steps = rng.random((count, 1)), np.arange(self.episode_steps + 1)
@@ -52,7 +58,7 @@ class Track(Settle):
             paths_rad = np.take_along_axis(paths_rad, np.minimum(steps, last_steps)[..., None], axis=1)
             still_rad = STILL_GOAL_FRACTION * self.half_range_rad * rng.uniform(-1, 1, (count, 1, self.joints))
             paths_rad = np.where(kind[..., None] > 1 - STILL_SHARE, still_rad, paths_rad)
-        return self.centre_rad + paths_rad
+        return paths_rad
 
     def next_goal(self) -> Array:
         return self.path_rad[np.arange(self.rigs), np.minimum(self.steps, self.episode_steps)]

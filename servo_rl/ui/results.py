@@ -45,6 +45,9 @@ def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -
     table.add_column("", no_wrap=True)
     policies = [summary["policy"] for summary in evaluations.values()]
     error = "Miss" if any(each["own_miss"] for each in policies) else "Error, deg"
+    if all(each.get("tip_error_mm") is not None for each in policies):
+        error = "Tip, mm"
+        table.caption += " The tip's error is a median, and by the encoders."
     returns = ["Return"] if any(each["own_reward"] for each in policies) else []
     wide = bool(returns) or error == "Miss"  # and must be tighter, or 80 columns would cut its text
     if wide:
@@ -63,12 +66,14 @@ def only_stock_simulated(summary: Mapping[str, Any]) -> bool:
 
 def error_texts(figures: Mapping[str, Any], degrees: str = "°") -> list[str]:
     """The mean error, or the miss that a user's task defines, and then its margin if it has one."""
+    if figures.get("tip_error_mm") is not None:
+        return [f"{figures['tip_error_mm']:.1f}" + " mm" * bool(degrees)]
     forms = ("{:.3g}", "{:.2g}") if figures.get("own_miss") else ("{:.2f}" + degrees, "{:.2f}")
     return [form.format(value) for form, value in zip(forms, _error(figures), strict=True) if value is not None]
 
 
 def _error(figures: Mapping[str, Any]) -> tuple[float, float | None]:
-    if figures.get("own_miss"):
+    if figures.get("own_miss") or figures.get("tip_error_mm") is not None:
         return figures["mean_miss"], figures["miss_margin"]
     return figures["mean_error_deg"], figures["error_margin_deg"]
 
@@ -90,15 +95,16 @@ def verdict(summary: Mapping[str, Any]) -> str:
     policy, stock = summary["policy"], summary["stock"]
     where = f" ({SIMULATED})" if only_stock_simulated(summary) else ""
     if policy.get("own_reward"):  # its author is after more than a small error
-        what, ours, theirs = "return", f"{policy['mean_return']:.4g}", f"{stock['mean_return']:.4g}"
+        what, ours, theirs = "Mean return", f"{policy['mean_return']:.4g}", f"{stock['mean_return']:.4g}"
     else:
         (error, margin), (stock_error, stock_margin) = _error(policy), _error(stock)
         clearly_closer = error + (margin or 0.0) + (stock_margin or 0.0) < stock_error
         if stock["success_rate"] >= policy["success_rate"] and not clearly_closer:
             return f"The servo's own controller{where} is as good as this policy here."
-        what = "miss" if policy.get("own_miss") else "error"
+        what = "Mean miss" if policy.get("own_miss") else "Mean error"
+        what = what if policy.get("tip_error_mm") is None else "Median error of the tip, by the encoders"
         ours, theirs = error_texts(policy, " degrees")[0], error_texts(stock, "")[0]
-    return f"Mean {what}: {ours} with the policy, {theirs} with the servo's own controller{where}."
+    return f"{what}: {ours} with the policy, {theirs} with the servo's own controller{where}."
 
 
 def transfer_summary(task: str, outcome: Mapping[str, Any]) -> list[object]:

@@ -97,6 +97,29 @@ class ListedGoals(Goals):
                 self.goal_rad, self._due_s = self._goals_rad.pop(0), time_s + self._dwell_s
 
 
+class PointGoals(Goals):
+    """Each point for the tip in turn, for `dwell_s`. All are checked before anything moves.
+
+    Args:
+        task: The task that is run.
+        event_bus: Takes its events, and brings the operator's keys.
+        texts: The points, as the user typed them.
+        dwell_s: How long each lasts.
+    """
+
+    def __init__(self, task: Task, event_bus: EventBus, texts: Iterable[str], dwell_s: float) -> None:
+        super().__init__(task, event_bus)
+        self._texts, self._dwell_s = list(texts), dwell_s
+        for text in self._texts:
+            task.goal_from_point(text)
+
+    def _next(self, time_s: float) -> None:
+        if time_s >= self._due_s:
+            self.finished = not self._texts
+            if self._texts:  # only now is it known which pose is the nearest
+                self.goal_rad, self._due_s = self._task.goal_from_point(self._texts.pop(0)), time_s + self._dwell_s
+
+
 class StreamedGoals(Goals):
     """One goal a line. Each is reached, or tried for `dwell_s`, before the next is taken.
 

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ from servo_rl.env.batch_env import BatchEnv
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Progress, Stage, Started
+from servo_rl.tasks import Arm
 from servo_rl.workflows.evaluate import Setup, caveats
-from servo_rl.workflows.goals import Goals, ListedGoals, StreamedGoals
+from servo_rl.workflows.goals import Goals, ListedGoals, PointGoals, StreamedGoals
 from servo_rl.workflows.result import Result
 from servo_rl.workflows.run_folder import RunFolder, recording
 
@@ -30,15 +32,26 @@ class RunResult(Result):
         seconds: On the backend's clock.
         angle_deg: The last angle, or a list of them for several joints.
         goal_deg: Likewise, the last goal.
+        tip_m: For `arm`, where the tip was last, by the encoders.
+        goal_m: And where it should have been.
     """
 
     steps: int = 0
     seconds: float = 0.0
     angle_deg: float | list[float] | None = None
     goal_deg: float | list[float] | None = None
+    tip_m: list[float] | None = None
+    goal_m: list[float] | None = None
+
+    @property
+    def tip_error_mm(self) -> float | None:
+        """By the encoders."""
+        return 1000 * math.dist(self.tip_m, self.goal_m) if self.tip_m and self.goal_m else None
 
     def figures(self) -> dict[str, Any]:
-        return {"steps": self.steps, "seconds": self.seconds, "angle_deg": self.angle_deg, "goal_deg": self.goal_deg}
+        tip = {"tip_m": self.tip_m, "goal_m": self.goal_m, "tip_error_mm": self.tip_error_mm} if self.tip_m else {}
+        ends = {"angle_deg": self.angle_deg, "goal_deg": self.goal_deg}
+        return {"steps": self.steps, "seconds": self.seconds} | ends | tip
 
 
 def run(
@@ -49,12 +62,13 @@ def run(
     seed: int = 0,
     out: Path | None = None,
     watched: bool = False,
+    point_texts: Sequence[str] = (),
 ) -> RunResult:
     """`goal_texts` may be ["-"] for stdin. A simulator keeps to real time if it is `watched` or has no set end."""
     task = setup.task
-    goals = _goals(setup, event_bus, goal_texts, seconds)
+    goals = _goals(setup, event_bus, goal_texts, point_texts, seconds)
     backend = open_backend(setup.backend, setup.bench, task.control, event_bus)
-    open_ended = isinstance(goals, StreamedGoals) or not (seconds or goal_texts)
+    open_ended = isinstance(goals, StreamedGoals) or not (seconds or goal_texts or point_texts)
     if setup.backend != "servo" and (watched or open_ended):
         backend = _InRealTime(backend, setup.bench.period_s)
     started = Started("run", task.name, setup.backend)
@@ -68,8 +82,12 @@ def run(
     return result
 
 
-def _goals(setup: Setup, event_bus: EventBus, texts: list[str], seconds: float | None) -> Goals:
+def _goals(setup: Setup, event_bus: EventBus, texts: list[str], points: Sequence[str], seconds: float | None) -> Goals:
     task = setup.task
+    if texts and points:
+        raise SetupError("Give the goals with --goal or with --point, not with both.")
+    if points:
+        return PointGoals(task, event_bus, points, seconds / len(points) if seconds else task.episode_s)
     if texts == ["-"]:
         return StreamedGoals(task, event_bus, sys.stdin, task.episode_s)
     if "-" in texts:
@@ -115,6 +133,8 @@ def _follow(batch_env: BatchEnv, setup: Setup, goals: Goals, seconds: float, res
         result.angle_deg, result.goal_deg = (
             np.degrees(rad[0]).round(2).squeeze().tolist() for rad in (task.angle_rad, task.goal_rad)
         )
+        if isinstance(task, Arm):
+            result.tip_m, result.goal_m = (each[0].round(5).tolist() for each in (task.tip_m, task.goal_m))
     result.stopped = "seconds" if not goals.finished else "terminated" if halted else "last goal"
 
 

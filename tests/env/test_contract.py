@@ -176,7 +176,7 @@ def test_every_reset_draws_another_randomised_rig():
         ("ServoReach-v0", {"backend": "servo"}, "needs a bench file"),
         ("ServoReach-v0", {"backend": "bulet"}, "Did you mean 'bullet'"),
         ("ServoReach-v0", {"control": "pwm"}, "Use position"),
-        ("ServoArm-v0", {"bench": family_bench("XL330-M288")}, "needs 2 servo"),
+        ("ServoArm-v0", {"bench": keyed_bench([{}, {}])}, "length of every link"),
         ("ServoSwingUp-v0", {"bench": family_bench("XL330-M288")}, "continuous = true"),
     ],
 )

@@ -121,7 +121,7 @@ def test_a_slow_motor_is_given_time_for_its_trip(task):
 
 @pytest.mark.parametrize("task", TASKS.values())
 def test_the_stock_controller_solves_no_built_in_task(task):
-    comparison = evaluator(task).compare(lambda observations: np.zeros((len(observations), task.joints or 1)))
+    comparison = evaluator(task).compare(lambda observations: np.zeros((len(observations), 2 if task is Arm else 1)))
     assert comparison.stock.success_rate < 0.8
 
 

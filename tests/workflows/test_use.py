@@ -75,7 +75,7 @@ def test_a_spent_budget_ends_a_run_with_code_3_and_the_mock_leaves_no_wear():
         (("run", "reach.safetensors", *ON_MOCK, "--seconds", "nan"), "--seconds"),
         (("eval", "reach.safetensors", "--min-success", "nan"), "--min-success"),
         (("transfer", "reach", *ON_MOCK, "--out", "."), "already exists"),
-        (("transfer", "arm", *ON_MOCK), "needs 2 servo"),
+        (("transfer", "swingup", *ON_MOCK), "continuous = true"),
         (("transfer", "reach", "--bench", "bench.toml", "--port", "absent-port", "--out", "new"), "absent-port"),
     ],
 )
