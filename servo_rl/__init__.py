@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import gymnasium
 
 from servo_rl.api.learn import train, transfer, tune
-from servo_rl.api.share import report
+from servo_rl.api.share import export, report
 from servo_rl.api.twins import fit, identify, replay
 from servo_rl.api.use import evaluate, run
 from servo_rl.errors import SafetyStop, ServoRLError, SetupError, TorqueNotConfirmed
@@ -26,6 +26,7 @@ __all__ = [
     "SetupError",
     "TorqueNotConfirmed",
     "evaluate",
+    "export",
     "fit",
     "identify",
     "load_bench",

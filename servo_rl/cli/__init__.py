@@ -63,6 +63,7 @@ app.command()(twins.fit)
 app.command()(twins.replay)
 app.command()(view.watch)
 app.command()(view.report)
+app.command()(view.export)
 app.command()(connect.emulate)
 for _registered in app.registered_commands:
     assert _registered.callback

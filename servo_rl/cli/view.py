@@ -1,4 +1,4 @@
-"""Looking at runs: `watch` and `report`."""
+"""Looking at runs and passing them on: `watch`, `report` and `export`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,3 +30,12 @@ def report(as_json: Json = False, **flags: Any) -> None:
 
         command.output["report"] = str(servo_rl.report(**flags))
         print(f"Wrote {printable(command.output['report'])}")
+
+
+@flags_of(servo_rl.export)
+def export(as_json: Json = False, **flags: Any) -> None:
+    with session(as_json) as command:
+        from servo_rl.ui.results import say
+
+        command.result = result = servo_rl.export(**flags)
+        say(f"Wrote {result.out}.", *result.notes)

@@ -84,6 +84,11 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         self._goal_rad: Array | None = None  # from `set_goal`
         self._attach(self._open_backend(mock_bus))
 
+    @property
+    def bench(self) -> Bench:
+        """The rig whose limits the shield holds."""
+        return self._bench
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:

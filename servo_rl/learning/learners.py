@@ -17,7 +17,8 @@ Learner = PPO | SAC
 
 
 def make_learner(settings: Settings, env: GymEnv, seed: int, like: Network | None = None) -> Learner:
-    """`env` is any env of SB3's. With `like`, the actor has that network's shape, so that it can `adopt` it."""
+    """`env` is any env of SB3's. The actor has the shape of `like`, if that lets it `adopt` that network exactly."""
+    like = like if like and like.is_plain("tanh") else None
     actor = [len(bias) for _, bias in like.layers[:-1]] if like else [settings.actor_width] * settings.actor_layers
     critic = [settings.critic_width] * 2
     common: dict[str, Any] = {"gamma": settings.gamma, "learning_rate": settings.learning_rate, "seed": seed}

@@ -13,11 +13,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.sac.policies import Actor, SACPolicy
 from torch import nn
 
-from servo_rl.errors import SetupError
 from servo_rl.learning.adam import FlatWeights
 from servo_rl.policy import Floats, Network
 
 SURE_ACTION = 0.995  # tanh never reaches 1
+IMITATION_STEPS, IMITATION_BATCH, IMITATION_RATE = 3000, 256, 0.02
 # All that a policy may be built of, for `Mlp` to stand in for it.
 MODULES = (
     nn.Linear, nn.Tanh, nn.ReLU, nn.Sequential, nn.Flatten, FlattenExtractor, MlpExtractor, Actor, ContinuousCritic,
@@ -98,12 +98,11 @@ class Mlp:
         return self.layers[0][:, :-1][:, inputs].T @ gradient
 
     def adopt(self, network: Network, squash: Literal["tanh", "clip"], observations: Floats) -> None:
-        """Act as `network` does: exactly, or if it has the other squash, as nearly as can be on `observations`."""
-        if len(self.layers) > 1 and network.activation != (own := "relu" if self._is_relu else "tanh"):
-            raise SetupError(
-                f"This policy's network has {network.activation} between its layers, and training goes on only from "
-                f"{own}. Go on training the model that it was exported from, or train a new policy."
-            )
+        """Act as `network` does: exactly if it has this shape and squash, or else nearly so on `observations`."""
+        same_shape = [layer[:, :-1].T.shape for layer in self.layers] == [each.shape for each, _ in network.layers]
+        if not (same_shape and network.is_plain("relu" if self._is_relu else "tanh")):
+            self._imitate(network, squash, observations)
+            return
         for layer, (weights, biases) in zip(self.layers, network.layers, strict=True):
             layer[:, :-1], layer[:, -1] = weights.T, biases
         if squash != network.squash:
@@ -112,6 +111,23 @@ class Mlp:
             gaps, hidden = wanted - self(observations.T).T, self.last_hidden.T
             for joint, row in enumerate(self.layers[-1]):
                 row += np.linalg.lstsq(hidden * weight[:, [joint]], (gaps * weight)[:, joint], rcond=1e-3)[0]
+
+    def _imitate(self, network: Network, squash: Literal["tanh", "clip"], observations: Floats) -> None:
+        """Least squares on the actions, by Adam with a step size that falls to nothing."""
+        rng = np.random.default_rng(0)
+        inputs, wanted = observations.T, network(observations).T
+        means, squares = ([np.zeros_like(layer) for layer in self.layers] for _ in range(2))
+        for step, rate in enumerate(np.linspace(IMITATION_RATE, 0, IMITATION_STEPS).tolist(), 1):
+            batch = rng.integers(len(observations), size=IMITATION_BATCH)
+            outputs, targets = self(inputs[:, batch]), wanted[:, batch]
+            if squash == "tanh":  # the gradient of a cross-entropy, which does not vanish at the ends
+                self.backward(np.tanh(outputs) - SURE_ACTION * targets)
+            else:
+                self.backward(np.where(np.abs(targets) < 1, outputs, outputs.clip(-1, 1)) - targets)
+            for layer, gradient, mean, square in zip(self.layers, self._gradients, means, squares, strict=True):
+                mean += 0.1 * (gradient - mean)
+                square += max(0.01, 1 / step) * (gradient * gradient - square)
+                layer -= rate * mean / (np.sqrt(square) + 1e-8)
 
     def _gradient_below(self, index: int, gradient: Floats, extra: Floats | None = None) -> Floats:
         below: Floats = np.dot(self.layers[index][:, :-1].T, gradient)

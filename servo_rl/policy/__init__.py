@@ -3,44 +3,22 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from servo_rl.bench import Bench
 from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.errors import SetupError
-from servo_rl.policy.activations import ACTIVATIONS
 from servo_rl.policy.controller import Controller
+from servo_rl.policy.network import Floats as Floats
+from servo_rl.policy.network import Network as Network
 from servo_rl.servos.control import MODES, Control
 from servo_rl.tasks import TASKS, Task, find_task
 from servo_rl.tasks.interface import Interface
 from servo_rl.tasks.scaling import compare, label_of, label_on, overrides_of
 
-Floats = NDArray[np.float32]
 RANGE_SLACK_RAD = 1e-6
-
-
-@dataclass(frozen=True)
-class Network:
-    """A multilayer perceptron, from observations to actions in [-1, 1]."""
-
-    layers: tuple[tuple[Floats, Floats], ...]  # weights [inputs, outputs] and biases
-    activation: str  # between layers: a key of ACTIVATIONS
-    squash: Literal["tanh", "clip"]  # after the last one: SAC's actions, or PPO's
-
-    def __repr__(self) -> str:
-        sizes = [len(self.layers[0][0]), *(len(biases) for _, biases in self.layers)]
-        return f"Network({'-'.join(map(str, sizes))}, {self.activation})"
-
-    def __call__(self, observation: ArrayLike) -> Floats:
-        values = np.asarray(observation, np.float32)
-        for weights, biases in self.layers[:-1]:
-            values = ACTIVATIONS[self.activation](values @ weights + biases)
-        weights, biases = self.layers[-1]
-        values = values @ weights + biases
-        return np.tanh(values) if self.squash == "tanh" else np.minimum(np.maximum(values, -1), 1)
 
 
 @dataclass(frozen=True)
@@ -74,6 +52,21 @@ class Policy:
         """The policy of a `network` that learned `task`. `own_task` is the `file.py:Class` of a user's task."""
         name, layout, overrides = task.builtin_name or task.name, tuple(task.layout()), overrides_of(type(task))
         return cls(network, name, task.control, task.bench, layout, task.policy_interface, own_task, None, overrides)
+
+    @staticmethod
+    def from_sb3(model: object, env: object = None) -> "Policy":
+        """The deterministic actor of a Stable-Baselines3 or sb3-contrib model, checked against the model's own actions.
+
+        `VecNormalize` and wrappers that rescale are built in, so the policy takes the unwrapped env's observations.
+        Raises SetupError, with the name of the cause, for anything that it cannot reproduce.
+
+        Args:
+            model: Any with an MLP actor.
+            env: The env or `VecEnv` that it was trained on, with its wrappers. By default the model's own.
+        """
+        from servo_rl.learning.export import import_policy  # here, because running a policy needs no torch
+
+        return import_policy(model, env)
 
     def __repr__(self) -> str:
         return f"Policy({self.own_task or self.task}, {self.control} control, {self.network}, {self.bench})"

@@ -15,7 +15,8 @@ from servo_rl.bench.snapshot import from_snapshot, to_snapshot
 from servo_rl.errors import SetupError
 from servo_rl.files import check_version, parse_json, read_bytes, write_atomically
 from servo_rl.policy import Floats, Network, Policy
-from servo_rl.policy.activations import ACTIVATIONS
+from servo_rl.policy.network import Step
+from servo_rl.policy.operations import ACTIVATIONS
 from servo_rl.policy.version_1 import interface_of_version_1
 from servo_rl.servos.control import MODES
 from servo_rl.tasks import TASKS
@@ -24,6 +25,8 @@ from servo_rl.tasks.interface import Interface
 FORMAT_VERSION = 2
 FILE_NAME = "policy.safetensors"
 LIMIT_MB = 100
+MOST_STEPS = 1000
+ZIP_START = b"PK\x03\x04"
 LONGEST_NAME = 4096  # that of a user's task holds a path
 
 
@@ -42,6 +45,8 @@ def save_policy(policy: Policy, path: Path) -> None:
     for index, (weights, biases) in enumerate(policy.network.layers):
         tensors[f"layer{index}.weights"] = np.ascontiguousarray(weights, np.float32)
         tensors[f"layer{index}.biases"] = np.ascontiguousarray(biases, np.float32)
+    for index, step in enumerate(policy.network.steps):
+        tensors |= {f"step{index}.{place}": argument for place, argument in enumerate(step.arguments)}
     description = json.dumps(
         {
             "format_version": FORMAT_VERSION,
@@ -53,6 +58,7 @@ def save_policy(policy: Policy, path: Path) -> None:
             **policy.interface.to_plain(),
             "activation": policy.network.activation,
             "squash": policy.network.squash,
+            "steps": [[step.before_layer, step.operation, len(step.arguments)] for step in policy.network.steps],
             "bench": to_snapshot(policy.bench),
             "first_bench": policy.first_bench and to_snapshot(policy.first_bench),
             "weights_crc32": _checksum(tensors),
@@ -69,6 +75,11 @@ def load_policy(path: Path | str) -> Policy:
     """Read a policy file, or the policy of a run folder."""
     path = Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)  # noqa: PTH112 (it never raises)
     content = read_bytes(path, "policy file", LIMIT_MB)
+    if content.startswith(ZIP_START):
+        raise SetupError(
+            f"{path} is a zip file, such as Stable-Baselines3 saves, and opening one can run code. If it is your own "
+            'model, convert it in Python: servo_rl.Policy.from_sb3(PPO.load("model.zip"), env).save("my.safetensors").'
+        )
     try:
         tensors = safetensors.numpy.load(content)
         with safe_open(path, "numpy") as file:
@@ -86,8 +97,15 @@ def load_policy(path: Path | str) -> Policy:
 def _policy(tensors: dict[str, Floats], description: dict[str, Any]) -> Policy:
     if _checksum(tensors) != description["weights_crc32"]:
         raise ValueError("its weights do not match their checksum")
-    layers = tuple((tensors[f"layer{i}.weights"], tensors[f"layer{i}.biases"]) for i in range(len(tensors) // 2))
-    network = Network(layers, description["activation"], description["squash"])
+    count = sum(name.endswith(".weights") for name in tensors)
+    layers = tuple((tensors[f"layer{i}.weights"], tensors[f"layer{i}.biases"]) for i in range(count))
+    steps = tuple(
+        Step(before_layer, operation, tuple(tensors[f"step{index}.{place}"] for place in range(arguments)))
+        for index, (before_layer, operation, arguments) in enumerate(description.get("steps", ()))
+    )
+    if not layers or len(steps) > MOST_STEPS or any(step.before_layer not in range(count + 1) for step in steps):
+        raise ValueError("its layers or its steps make no sense")
+    network = Network(layers, description["activation"], description["squash"], steps)
     if network.activation not in ACTIVATIONS or network.squash not in ("tanh", "clip"):
         raise ValueError("it names an unknown activation")
     bench, layout = from_snapshot(description["bench"]), tuple(description["observation"])

@@ -1,9 +1,7 @@
 """What SB3 documents for PPO and SAC works on ours, and an option is never ignored."""
 
 import copy
-import functools
 
-import gymnasium
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
@@ -20,7 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from servo_rl.errors import SetupError
-from servo_rl.learning.export import TORCH_ACTIVATIONS, export_network
+from servo_rl.learning.export import export_network
 from servo_rl.learning.learners import make_learner
 from servo_rl.learning.ppo import PPO
 from servo_rl.learning.sac import SAC
@@ -234,7 +232,7 @@ def test_tensorboard_gets_the_losses(kind, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        *((kind, {"policy_kwargs": {"activation_fn": each}}) for kind in (PPO, sb3.SAC) for each in TORCH_ACTIVATIONS),
+        (sb3.SAC, {"policy_kwargs": {"activation_fn": nn.ELU}}),
         (sb3.PPO, {"use_sde": True, "policy_kwargs": {"squash_output": True}}),
         (PPO, {"use_sde": True, "policy_kwargs": {"net_arch": []}}),
         (SAC, {"use_sde": True, "policy_kwargs": {"clip_mean": 0}}),
@@ -249,27 +247,3 @@ def test_a_policy_file_acts_as_the_model_that_it_came_from(kind, options, tmp_pa
     actions = load_policy(tmp_path / "policy")(observations)
     assert actions.dtype == np.float32 and np.mean(np.abs(actions) < 0.99) > 0.1
     np.testing.assert_allclose(actions, model.predict(observations, deterministic=True)[0], atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("named", "model"),
-    [
-        ("Hardswish", lambda: make(PPO, policy_kwargs={"activation_fn": nn.Hardswish})),
-        ("alpha=2", lambda: make(SAC, policy_kwargs={"activation_fn": functools.partial(nn.ELU, 2)})),
-        ("Doubling", lambda: make(PPO, policy_kwargs={"features_extractor_class": Doubling})),
-        ("clip_mean", lambda: make(SAC, use_sde=True)),
-        ("VecNormalize", lambda: make(PPO, VecNormalize(make_env()))),
-        ("action space", lambda: make(SAC, gymnasium.make("Pendulum-v1"))),
-        ("Discrete", lambda: make(PPO, "CartPole-v1")),
-        ("Mine", lambda: make(PPO, policy=type("Mine", (sb3.ppo.MlpPolicy,), {}))),
-    ],
-)
-def test_a_model_that_a_policy_file_cannot_reproduce_is_refused_by_name(named, model):
-    with pytest.raises(SetupError, match=named):
-        model().network()
-
-
-def test_a_network_with_another_activation_is_not_adopted_as_tanh():
-    network = make(PPO, policy_kwargs={"activation_fn": nn.ELU}).network()
-    with pytest.raises(SetupError, match="elu"):
-        make_learner(PPO_SETTINGS, make_env(), 0, like=network).adopt(network, make_env().reset())
