@@ -20,6 +20,7 @@ from servo_rl.servos.models import Gains, ServoModel
 from servo_rl.servos.parameters import Actuator, Load
 
 REST_SLACK_RAD = math.radians(3)  # how far past its range a joint may lie in the rest pose
+REST_SCATTER_RAD = math.radians(0.5)
 
 
 @dataclass(frozen=True)
@@ -62,17 +63,24 @@ class Joint:
         return 0.0 if self.continuous else (self.low_rad + self.high_rad) / 2
 
     @property
-    def range_counts(self) -> tuple[float, float]:
-        """The ends of the range as the encoder would count them if it never rolled over, the lower first."""
-        low, high = sorted(
-            self.zero + self.direction * end_rad / self.model.rad_per_count for end_rad in (self.low_rad, self.high_rad)
+    def armable_rad(self) -> tuple[float, float]:
+        """Where it may lie when torque goes on. A folded arm lies on its stops, and never twice quite the same."""
+        if self.rest_rad is None:
+            return self.low_rad, self.high_rad
+        return (
+            min(self.low_rad - REST_SLACK_RAD, self.rest_rad - REST_SCATTER_RAD),
+            max(self.high_rad + REST_SLACK_RAD, self.rest_rad + REST_SCATTER_RAD),
         )
-        return low, high
+
+    def counts_at(self, *angles_rad: float) -> tuple[float, float]:
+        """The least and the most of these angles' counts, as if the encoder never rolled over."""
+        counts = [self.zero + self.direction * angle_rad / self.model.rad_per_count for angle_rad in angles_rad]
+        return min(counts), max(counts)
 
     @property
     def crosses_rollover(self) -> bool:
-        low, high = self.range_counts
-        return low < -0.5 or high > self.model.counts + 0.5
+        low, high = self.counts_at(*self.armable_rad)
+        return not self.continuous and (low < -0.5 or high > self.model.counts + 0.5)
 
     @property
     def range_text(self) -> str:

@@ -15,7 +15,6 @@ from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.files import read_toml
 from servo_rl.mechanism import MOST_JOINTS
 from servo_rl.servos.models import GAIN_REGISTERS, Gains, ServoModel, find_model
-from servo_rl.servos.registers import Reg
 
 MIN_SPAN_DEG = 10.0
 FOLDED_PAST_RAD = math.radians(2)
@@ -197,8 +196,7 @@ def _range_rad(
     servo: ServoTable, model: ServoModel, zero: int, described_rad: tuple[float, float] | None
 ) -> tuple[float, float]:
     ends = sorted(math.degrees((count - zero) * model.rad_per_count * servo.direction) for count in (0, model.counts))
-    # Only a homing offset can move the rollover out of the range.
-    can_cross = Reg.HOMING_OFFSET in model.registers
+    can_cross = model.family.spans_rollover
     if described_rad and math.isinf(described_rad[1]):
         return described_rad
     if described_rad and can_cross and described_rad[1] - described_rad[0] <= math.tau:

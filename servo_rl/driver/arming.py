@@ -6,6 +6,7 @@ from contextlib import suppress
 from servo_rl.bench import Bench
 from servo_rl.driver.bus import BusError, NoSuchRegister, PortLost
 from servo_rl.driver.device import WRITE_ATTEMPTS
+from servo_rl.driver.homing import offset_for
 from servo_rl.driver.joint_servo import JointServo
 from servo_rl.errors import SetupError
 from servo_rl.safety.health import supply_problem
@@ -124,10 +125,17 @@ def check_condition(servo: JointServo) -> float:
 def clear_inherited(servo: JointServo) -> list[str]:
     """Set the mode and undo earlier owners' settings. Returns each change that another program might miss."""
     table, modes, changes = servo.model.registers, servo.model.family.modes, []
-    for reg in (reg for reg in _INHERITED if reg in table):
+    wanted = {reg: table[reg].default for reg in _INHERITED if reg in table}
+    if servo.model.family.offset_wraps:
+        joint = servo.joint
+        span = (0, 0) if joint.continuous else joint.counts_at(*joint.armable_rad)
+        wanted[Reg.HOMING_OFFSET] = offset_for(servo, *span)
+        servo.shift = -wanted[Reg.HOMING_OFFSET]
+        servo.shift_turns(servo.model.counts // 2)
+    for reg, value in wanted.items():
         with suppress(NoSuchRegister):  # older firmware lacks some
-            if (before := servo.ensure(reg, table[reg].default)) != table[reg].default and reg is not Reg.LOCK:
-                changes.append(f"{reg.label} from {before} to {table[reg].default}")
+            if (before := servo.ensure(reg, value)) != value and reg is not Reg.LOCK and reg not in servo.stored:
+                changes.append(f"{reg.label} from {before} to {value}")
     protections = table[Reg.SHUTDOWN].default
     if (mask := servo.read(Reg.SHUTDOWN)) & protections != protections:
         servo.ensure(Reg.SHUTDOWN, mask | protections)
@@ -140,14 +148,22 @@ def clear_inherited(servo: JointServo) -> list[str]:
         if (before := servo.ensure(Reg.PHASE, phase)) != phase:
             changes.append(f"Phase from {before} to {phase}")
     if modes:
-        servo.ensure(Reg.OPERATING_MODE, modes[servo.mode.name])
+        multi_turn_mode = servo.model.family.multi_turn_mode if servo.multi_turn else None
+        servo.ensure(Reg.OPERATING_MODE, multi_turn_mode or modes[servo.mode.name])
     return changes
 
 
+def present_angle(servo: JointServo) -> float:
+    count = servo.measure(Reg.PRESENT_POSITION)
+    if servo.multi_turn:
+        servo.shift_turns(count)
+    return servo.angle_near(count, servo.joint.middle_rad)
+
+
 def angle_within_range(servo: JointServo, tolerance_rad: float = RANGE_TOLERANCE_RAD) -> float:
-    joint = servo.joint
-    angle_rad = servo.angle_near(servo.measure(Reg.PRESENT_POSITION), joint.middle_rad)
-    if not joint.low_rad - tolerance_rad <= angle_rad <= joint.high_rad + tolerance_rad:
+    joint, angle_rad = servo.joint, present_angle(servo)
+    low_rad, high_rad = joint.armable_rad
+    if not min(low_rad, joint.low_rad - tolerance_rad) <= angle_rad <= max(high_rad, joint.high_rad + tolerance_rad):
         raise SetupError(
             f"{joint.name!r} is at {math.degrees(angle_rad):.1f}°, outside its range of {joint.range_text}. "
             "Its torque is off: move it into the range by hand. If it is already there, run `servo-rl calibrate`."
@@ -160,7 +176,9 @@ def write_limits(servo: JointServo, profile_speed_rad_s: float, max_current_a: f
     table, joint = servo.model.registers, servo.joint
     settings: dict[Reg, int] = {}
     if not joint.continuous:
-        settings[Reg.MIN_POSITION_LIMIT], settings[Reg.MAX_POSITION_LIMIT] = servo.goal_limits()
+        servo.goal_range = servo.goal_limits(angle_within_range(servo))
+        if _needs_position_limits(servo):
+            settings[Reg.MIN_POSITION_LIMIT], settings[Reg.MAX_POSITION_LIMIT] = servo.goal_range
     if Reg.PWM_LIMIT in table:
         settings[Reg.PWM_LIMIT] = cap = servo.counts_of(Reg.PWM_LIMIT, joint.limits.max_effort)
         settings[Reg.GOAL_PWM] = cap if servo.mode.sets_angle else 0
@@ -206,6 +224,16 @@ def confirm_goal(servo: JointServo, angle_rad: float) -> None:
             return
         servo.write(Reg.GOAL_POSITION, goal)
     raise servo.ignored_write(Reg.GOAL_POSITION, goal, found)
+
+
+def _needs_position_limits(servo: JointServo) -> bool:
+    """An arm's stored limits are its stops, and are left in place so that not even a crash can lose them."""
+    stored, (low, high) = servo.stored, servo.goal_range
+    if servo.model.family.multi_turn_mode is not None:
+        return not servo.joint.crosses_rollover  # no mode that can cross it heeds them
+    if not stored or servo.joint.rest_rad is None or servo.read(Reg.HOMING_OFFSET) != stored[Reg.HOMING_OFFSET]:
+        return True
+    return low < stored[Reg.MIN_POSITION_LIMIT] or high > stored[Reg.MAX_POSITION_LIMIT]
 
 
 def _profile(servo: JointServo, speed_rad_s: float) -> dict[Reg, int]:

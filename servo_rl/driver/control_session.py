@@ -192,6 +192,7 @@ class ControlSession:
         if isinstance(reason, SafetyStop) and reason.cause == "frozen encoder":
             self._driver.brake()
         unconfirmed = self._driver.turn_off()
+        self._driver.put_back_calibrations(unconfirmed, self._emit)
         if self._rate_from:
             self._report()
         return announce_end(self._emit, reason, unconfirmed)

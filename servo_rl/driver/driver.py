@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from servo_rl.backend import Array
 from servo_rl.bench import Bench
-from servo_rl.driver import arming
+from servo_rl.driver import arming, homing
 from servo_rl.driver.bus import PATIENT_WAIT_S, Bus, BusError
 from servo_rl.driver.device import WRITE_ATTEMPTS
 from servo_rl.driver.joint_servo import JointServo
 from servo_rl.driver.sensing import Sensing
 from servo_rl.driver.watchdog import prove_watchdog
+from servo_rl.errors import SetupError
 from servo_rl.events import Event, Notice
 from servo_rl.safety.shield import Shield
 from servo_rl.servos.control import MODES, Control
@@ -55,6 +56,8 @@ class Driver:
             if abs(supply_v - joint.supply_v) > SUPPLY_MISMATCH * joint.supply_v:
                 advice = f"Put supply_v = {supply_v:.1f} in the bench file, so that the simulator and the shield match."
                 emit(Notice(f"{joint.name!r} has {supply_v:.1f} V, not {joint.supply_v:g} V. {advice}", "warning"))
+            if bench.description or joint.model.family.offset_wraps:
+                servo.stored = homing.stored_calibration(servo)
             if changes := arming.clear_inherited(servo):
                 emit(Notice(f"Changed earlier settings of {joint.name!r}: {', '.join(changes)}.", "warning"))
             arming.angle_within_range(servo)
@@ -145,6 +148,17 @@ class Driver:
                     break
                 clock.advance(CONFIRM_PAUSE_S)
         return [servo.joint.name for servo in waiting]
+
+    def put_back_calibrations(self, unconfirmed: Sequence[str], emit: Callable[[Event], None]) -> None:
+        """Not in the `unconfirmed` servos, which a new offset could set moving."""
+        for servo in self.servos:
+            with suppress(BusError, SetupError):
+                if servo.joint.name not in unconfirmed:
+                    homing.put_back(servo, servo.stored)
+                    servo.stored = {}
+        if failed := [repr(servo.joint.name) for servo in self.servos if servo.stored]:
+            advice = "LeRobot offers to write it again from its file when it next connects."
+            emit(Notice(f"The calibration stored in {', '.join(failed)} may have changed. {advice}", "warning"))
 
     def _confirms_off(self, servo: JointServo, attempt: int) -> bool:
         wait_s = min(self.bus.wait_s * 2 ** min(attempt, 10), PATIENT_WAIT_S)

@@ -32,6 +32,9 @@ class JointServo(Device):
         self.joint, self.mode = joint, MODES[control]
         self.values: dict[Reg, int] = {}  # the watched registers, as last read
         self.settings: dict[Reg, int] = {}  # as arming wrote them
+        self.stored: dict[Reg, int] = {}  # another program's calibration, to be put back
+        self.shift = 0  # from the encoder's own count to the one that the servo reports
+        self.goal_range = 0, 0  # in those counts
         self._table = table = joint.model.registers
         self._max_effort = joint.limits.max_effort
         self._effort_reg = Reg.PRESENT_PWM if Reg.PRESENT_PWM in table else Reg.PRESENT_LOAD
@@ -43,14 +46,27 @@ class JointServo(Device):
         self._stiffness_per_rad = LEAST_GAIN_RATIO * joint.loop_gains[0]
         self._setpoint = 0.0
 
-    def goal_limits(self) -> tuple[int, int]:
-        """The lowest and the highest count within the joint's range."""
-        low, high = self.joint.range_counts
-        return max(math.ceil(low), 0), min(math.floor(high), self.model.counts - 1)
+    def goal_limits(self, angle_rad: float) -> tuple[int, int]:
+        """The least and the most count that it may be sent to. An arm's joint may go back to where it lay."""
+        joint = self.joint
+        resting_rad = () if joint.rest_rad is None else (joint.rest_rad, angle_rad)
+        low, high = (count + self.shift for count in joint.counts_at(joint.low_rad, joint.high_rad, *resting_rad))
+        low, high = math.ceil(low - 1e-6), math.floor(high + 1e-6)
+        return (low, high) if self.multi_turn else (max(low, 0), min(high, self.model.counts - 1))
+
+    @property
+    def multi_turn(self) -> bool:
+        """Whether its goals count whole turns, since it has no other way across the rollover."""
+        return self.mode.sets_angle and self.joint.crosses_rollover and self.model.family.multi_turn_mode is not None
+
+    def shift_turns(self, count: int) -> None:
+        """From now on, send goals in the turn in which the middle of the range is nearest to `count`."""
+        (middle, _), turn = self.joint.counts_at(self.joint.middle_rad), self._counts_per_turn
+        self.shift += round((count - middle - self.shift) / turn) * turn
 
     def angle_near(self, count: int, expected_rad: float) -> float:
         """A servo drops or keeps whole turns by its mode, so the count is taken in the turn nearest `expected_rad`."""
-        steps = count - self.joint.zero
+        steps = count - self.shift - self.joint.zero
         turns = round((steps - expected_rad / self._rad_per_count) / self._counts_per_turn)
         return (steps - turns * self._counts_per_turn) * self._rad_per_count
 
@@ -60,11 +76,11 @@ class JointServo(Device):
 
     def goal(self, setpoint: float, effort_cap: float) -> tuple[int, bytes]:
         """The address and the bytes of a shielded command."""
-        self._setpoint, settings, direction = setpoint, self.settings, self.joint.direction
+        self._setpoint, direction = setpoint, self.joint.direction
         mode = self.mode
         if mode.limit is None:
-            count = round(self.joint.zero + setpoint / self._rad_per_count)
-            goals = {mode.goal: min(max(count, settings[Reg.MIN_POSITION_LIMIT]), settings[Reg.MAX_POSITION_LIMIT])}
+            count = round(self.joint.zero + setpoint / self._rad_per_count) + self.shift
+            goals = {mode.goal: min(max(count, self.goal_range[0]), self.goal_range[1])}
         else:  # Goal PWM, where it is the cap, lies just before the goal
             goals = {} if mode.sets_duty else {Reg.GOAL_PWM: self._within(Reg.GOAL_PWM, effort_cap, Reg.PWM_LIMIT)}
             goals[mode.goal] = self._within(mode.goal, direction * setpoint, mode.limit)

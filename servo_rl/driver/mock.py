@@ -58,13 +58,13 @@ class MockBackend(Connection):
             self._session.loop.obey_cancel()
             if not self._armed:
                 if pose_rad is not None:
-                    self.bus.place(pose_rad)
+                    self.bus.place_as_read(pose_rad)
                 self._session.arm()
                 self._armed = True
             if pose_rad is None:
                 return self._session.reset()
             self._session.cool()
-            return self._session.begin_at(pose_rad.ravel().tolist(), self.bus.place)
+            return self._session.begin_at(pose_rad.ravel().tolist(), self.bus.place_as_read)
 
     def _step(self, request: Array) -> Reading:
         with self._lock:

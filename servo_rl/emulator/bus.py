@@ -18,11 +18,15 @@ from servo_rl.emulator.faults import parse_faults
 from servo_rl.emulator.firmware import Firmware
 from servo_rl.emulator.imperfections import IDEAL, Imperfections
 from servo_rl.emulator.instructions import Answer, obey
+from servo_rl.emulator.lerobot import leave_as_lerobot
 from servo_rl.emulator.link import EmulatedSerial, PendingReply
 from servo_rl.emulator.packets import Receiver
 from servo_rl.emulator.shafts import NO_SPRING, Mount, Shafts, Spring, Stats
+from servo_rl.emulator.table import Contact
 from servo_rl.emulator.x_series import XSeries
 from servo_rl.mechanism.chain import levers
+from servo_rl.mechanism.correction import Correction, corrected
+from servo_rl.mechanism.loads import lumped_loads
 from servo_rl.servos import tables
 from servo_rl.servos.addressing import baud_code, checked_id
 from servo_rl.servos.models import ServoModel
@@ -46,7 +50,7 @@ ExtraTorque = Callable[[Array, Array, float], ArrayLike]  # from angles, speeds 
 
 
 class EmulatedBus:
-    """Arrays are [joints], in the bench's frame. Any thread may call it.
+    """Arrays are [joints], and angles are the true ones. Any thread may call it.
 
     Args:
         servos: Each servo's firmware. `from_bench` makes these, and the shafts.
@@ -63,6 +67,7 @@ class EmulatedBus:
         self.latency_s = latency_s  # the adapter holds each reply for this long
         self.now_s = 0.0
         self.extra_torque_nm: ExtraTorque | None = None
+        self.zero_errors_rad = np.zeros(len(servos))  # by how much a bench's angles are above the true ones
         self._shafts = shafts
         self._injector = FaultInjector(servos, random.Random(seed), imperfections)
         self._refused_bauds = imperfections.refused_bauds - {servo.baud for servo in servos}
@@ -81,30 +86,54 @@ class EmulatedBus:
         imperfections: Imperfections = IDEAL,
         springs: Sequence[Spring] | None = None,
         start_rad: Sequence[float] | None = None,
+        *,
+        mass_ratios: ArrayLike = 1.0,
+        payload_kg: float = 0.0,
+        zero_errors_rad: ArrayLike = 0.0,
     ) -> Self:
-        """The servos that `bench` describes. `actuators`, `loads` and `springs` are the truth, if it has them wrong.
+        """The servos that `bench` describes, and its table. The other arguments are the truth, if it has that wrong.
 
         With `start_rad`, the shafts start there, and with torque off a support lets a load fall only towards there.
+        `mass_ratios` multiply the links' masses, and the payload is at the tip. By the bench's zeros, each encoder
+        reads its `zero_errors_rad` more than the true angle.
         """
         joints = bench.without_emulated_twins().joints
         actuators = actuators or [joint.actuator for joint in joints]
         loads = loads or [joint.load for joint in joints]
         mechanism, springs = bench.mechanism_with(loads, actuators), springs or [NO_SPRING] * len(joints)
-        low_rad, high_rad = bench.ranges_rad + np.array([[REST_INSET_RAD], [-REST_INSET_RAD]])
+        if payload_kg or np.not_equal(mass_ratios, 1).any():
+            payloads_kg = payload_kg * (np.arange(len(joints)) == mechanism.tip_link)
+            mechanism = corrected(mechanism, list(map(Correction, np.full(len(joints), mass_ratios), payloads_kg)))
+            loads = lumped_loads(mechanism)
+        errors_rad = np.full(len(joints), zero_errors_rad, float)
+        insets_rad = bench.ranges_rad + np.array([[REST_INSET_RAD], [-REST_INSET_RAD]])
+        parked = [joint.rest_rad is not None for joint in joints]
+        low_rad, high_rad = np.where(parked, bench.resting_rad, insets_rad) - errors_rad
         relaxed_rad = [0.0 if load.gravity_nm else each.relaxed_rad for load, each in zip(loads, springs, strict=True)]
         resting_rad = mechanism.rest_pose(np.clip(relaxed_rad, low_rad, high_rad), 0.0, low_rad, high_rad).tolist()
-        mounts = [_mount(*each) for each in zip(joints, actuators, loads, springs, resting_rad, strict=True)]
+        mounts = [
+            Mount(joint.model, actuator, load, joint.supply_v, at_rad, _supports_rad(joint, error_rad), spring)
+            for joint, actuator, load, spring, at_rad, error_rad in zip(
+                joints, actuators, loads, springs, resting_rad, errors_rad.tolist(), strict=True
+            )
+        ]
         if start_rad is not None:
             mounts = [
                 mount._replace(start_rad=rad, rests_rad=(rad, rad))
                 for mount, rad in zip(mounts, start_rad, strict=True)
             ]
-        shafts = Shafts(mounts, mechanism, imperfections, seed)
+        shafts = Shafts(mounts, mechanism, imperfections, seed, bench.table_m)
+        if bench.table_m is not None:
+            shafts.come_to_rest()
+        zeros = [round(joint.counts_at(error_rad)[0]) for joint, error_rad in zip(joints, errors_rad, strict=True)]
         servos = [
-            _servo(joint.model, shafts, index, joint.id, bench.baud, joint.zero, joint.direction)
+            _servo(joint.model, shafts, index, joint.id, bench.baud, zeros[index], joint.direction)
             for index, joint in enumerate(joints)
         ]
-        return cls(servos, shafts, latency_s, seed, imperfections)
+        leave_as_lerobot(bench, servos)
+        bus = cls(servos, shafts, latency_s, seed, imperfections)
+        bus.zero_errors_rad = errors_rad
+        return bus
 
     @classmethod
     def factory_fresh(
@@ -144,6 +173,12 @@ class EmulatedBus:
             return self._shafts.stats
 
     @property
+    def table(self) -> Contact:
+        """Since `reset_stats`."""
+        with self._lock:
+            return Contact(*self._shafts.table.record.tolist())
+
+    @property
     def unplugged(self) -> bool:
         return self._injector.unplugged
 
@@ -160,6 +195,10 @@ class EmulatedBus:
                     servo.hold_here()
                     servo.refresh()
                 servo.shaft.skip_delay()
+
+    def place_as_read(self, pose_rad: ArrayLike) -> None:
+        """Likewise, where a driver will read `pose_rad`."""
+        self.place(np.ravel(pose_rad) - self.zero_errors_rad)
 
     def inject(self, faults: str) -> None:
         """See `faults.parse_faults` for the text."""
@@ -220,10 +259,15 @@ class EmulatedBus:
         self._injector.catch_up(until_s)
 
 
-def _mount(joint: Joint, actuator: Actuator, load: Load, spring: Spring, start_rad: float) -> Mount:
-    low_rad, high_rad = joint.low_rad + REST_INSET_RAD, joint.high_rad - REST_INSET_RAD
-    rests_rad = (low_rad, high_rad) if joint.supported else (-math.inf, math.inf)
-    return Mount(joint.model, actuator, load, joint.supply_v, start_rad, rests_rad, spring)
+def _supports_rad(joint: Joint, zero_error_rad: float) -> tuple[float, float]:
+    """Where something stops the limp joint. One with a rest angle is part of an arm, and has stops of its own."""
+    if joint.supported:
+        low_rad, high_rad = joint.low_rad + REST_INSET_RAD, joint.high_rad - REST_INSET_RAD
+    elif joint.rest_rad is not None:
+        low_rad, high_rad = min(joint.low_rad, joint.rest_rad), max(joint.high_rad, joint.rest_rad)
+    else:
+        return -math.inf, math.inf
+    return low_rad - zero_error_rad, high_rad - zero_error_rad
 
 
 def _servo(

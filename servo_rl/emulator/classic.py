@@ -7,7 +7,7 @@ import math
 
 from servo_rl.emulator.firmware import Firmware, Instruction, Refusal, Refused
 from servo_rl.servos.registers import Fault, Reg
-from servo_rl.servos.tables import FINE_SPEED_PHASE_BIT, MULTI_TURN_PHASE_BIT
+from servo_rl.servos.tables import FINE_SPEED_PHASE_BIT, MULTI_TURN_PHASE_BIT, REVERSE_BIT
 from servo_rl.sim.actuator import OFF, PWM
 
 FULL_WHEEL_OUTPUT = 1023
@@ -16,7 +16,6 @@ STS_VELOCITY_MODE, STS_PWM_MODE = 1, 2
 STS_CENTRE_HERE = 128  # written to Torque Enable
 STS_REVERSE_DUTY = 0x400
 STS_COARSE_SPEED = 50
-MX_REVERSE = 0x01  # Drive Mode
 
 
 class AxSeries(Firmware):
@@ -99,7 +98,7 @@ class MxSeries(AxSeries):
 
     def _written(self, reg: Reg, value: int) -> None:
         super()._written(reg, value)
-        self._sign = -1 if self._values.get(Reg.DRIVE_MODE, 0) & MX_REVERSE else 1
+        self._sign = -1 if self._values.get(Reg.DRIVE_MODE, 0) & REVERSE_BIT else 1
 
     def _offset(self) -> int:
         multi_turn = self[Reg.MIN_POSITION_LIMIT] == self[Reg.MAX_POSITION_LIMIT] == self.model.counts - 1

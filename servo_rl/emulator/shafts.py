@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from servo_rl.backend import Array
 from servo_rl.emulator.imperfections import Imperfections
+from servo_rl.emulator.table import make_table, no_contact, push_back
 from servo_rl.kernels.jit import inline, kernel
 from servo_rl.kernels.smooth import clip, fade
 from servo_rl.mechanism import Mechanism
@@ -20,6 +21,7 @@ from servo_rl.sim.servos import make_servos, send
 
 COMMANDS_PER_S = 500
 JAM_NM = 1000.0
+SETTLING_S = 2.0
 # An actuator's delay includes the link's, and here the link is emulated: this is a quick link's share.
 LINK_DELAY_S = 0.0015
 STICKING_RAD_S = 0.05  # static friction fades above this speed
@@ -89,15 +91,24 @@ class Shafts:
         mechanism: The links that the servos move.
         imperfections: How the servos and their adapter differ from ideal ones.
         seed: Fixes everything that it draws at random.
+        table_m: The height of the table, if there is one.
     """
 
-    def __init__(self, mounts: Sequence[Mount], mechanism: Mechanism, imperfections: Imperfections, seed: int) -> None:
+    def __init__(
+        self,
+        mounts: Sequence[Mount],
+        mechanism: Mechanism,
+        imperfections: Imperfections,
+        seed: int,
+        table_m: float | None = None,
+    ) -> None:
         firmware = np.zeros(len(mounts), LOOP_SETTINGS)
         self.rigs = FastRigs(make_servos(firmware, 1, COMMANDS_PER_S), mechanism)
         self._actuators, self._loads = as_records([each.actuator for each in mounts], [each.load for each in mounts])
         self._actuators["delay_s"] = np.maximum(self._actuators["delay_s"] - LINK_DELAY_S, 0.0)
         self._actuators["backlash_rad"] = np.maximum(self._actuators["backlash_rad"], imperfections.backlash_rad)
         self.extras = _extras(mounts, imperfections, seed)
+        self.table = make_table(mechanism, self._actuators["armature_kg_m2"][0], table_m)
         self._push_nm = np.zeros_like(self.rigs.push_nm)
         self._stats = np.zeros(len(mounts), _STATS)
         self.setpoint, self.effort_cap = np.zeros((2, 1, len(mounts)))
@@ -111,7 +122,7 @@ class Shafts:
         return Stats(*(self._stats[name].copy() for name in Stats._fields))
 
     def reset_stats(self) -> None:
-        self._stats[:] = 0
+        self._stats[:], self.table.record[:] = 0, no_contact()
         self._stats["lowest_rad"], self._stats["highest_rad"] = math.inf, -math.inf
 
     def place(self, pose_rad: Array) -> None:
@@ -122,6 +133,12 @@ class Shafts:
         for shaft, temperature_c in zip(self.each, temperatures_c, strict=True):
             shaft.temperature_c = temperature_c
 
+    def come_to_rest(self) -> None:
+        """Let a limp arm find its place on the table before anything is recorded."""
+        self.advance(SETTLING_S)
+        self.place(self.rigs.angle_rad[0].copy())
+        self.reset_stats()
+
     def advance(self, seconds: float) -> None:
         rigs = self.rigs
         if self.unsent:
@@ -129,7 +146,7 @@ class Shafts:
             self.unsent = False
         steps = steps_in(seconds)
         state = (rigs.servos, rigs.loads, rigs.angle_rad, rigs.speed_rad_s, rigs.push_nm, self._push_nm)
-        _advance(*state, rigs.tree, rigs.friction_nm, self.extras, self._stats, seconds / steps, steps)
+        _advance(*state, rigs.tree, rigs.friction_nm, self.table, self.extras, self._stats, seconds / steps, steps)
         rigs.check_speeds()
         for shaft in self.each:
             shaft.cool(seconds)
@@ -309,7 +326,7 @@ def _record(record: Any, extra: Any, angle_rad: float, speed_rad_s: float, duty:
 @kernel
 def _advance(
     servos: Any, loads: Any, angles: Array, speeds: Array, outside_nm: Array, push_nm: Array,
-    tree: Any, friction_nm: Array, extras: Any, stats: Any, step_s: float, steps: int,
+    tree: Any, friction_nm: Array, table: Any, extras: Any, stats: Any, step_s: float, steps: int,
 ) -> None:  # fmt: skip
     for _ in range(steps):
         for joint in range(len(extras)):
@@ -317,6 +334,8 @@ def _advance(
             push_nm[at] = outside_nm[at] - extra.spring_nm_rad * (angles[at] - extra.relaxed_rad)
             stillness = fade(abs(speeds[at] - servos.states[at].slip_rad_s) / STICKING_RAD_S, 2.0)
             servos.actuators[at].coulomb_nm = extra.coulomb_nm + stillness * extra.sticking_nm
+        if len(table.links):
+            push_back(table, angles[0], speeds[0], push_nm[0], step_s)
         advance(servos, tree, friction_nm, loads, angles, speeds, push_nm, step_s, 1)
         for slot in range(len(servos.ages_s)):
             servos.ages_s[slot] += step_s

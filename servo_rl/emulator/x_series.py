@@ -5,13 +5,12 @@ import math
 from servo_rl.emulator.firmware import BOOT_S, MOVING_RAD_S, Firmware, Instruction, Refusal, Refused
 from servo_rl.servos.models import GAIN_REGISTERS
 from servo_rl.servos.registers import Fault, Reg
-from servo_rl.servos.tables import WATCHDOG_TRIPPED
+from servo_rl.servos.tables import LARGEST_JOINT_OFFSET, REVERSE_BIT, WATCHDOG_TRIPPED
 from servo_rl.sim.actuator import CURRENT, OFF, PWM
 
 CURRENT_MODE, VELOCITY_MODE, POSITION_MODE, EXTENDED_MODE, CURRENT_POSITION_MODE, PWM_MODE = 0, 1, 3, 4, 5, 16
-REVERSE, TIME_BASED_PROFILE, TORQUE_ON_BY_GOAL = 0x01, 0x04, 0x08  # Drive Mode
+TIME_BASED_PROFILE, TORQUE_ON_BY_GOAL = 0x04, 0x08  # Drive Mode
 TORQUE_ON_AT_BOOT = 0x01  # Startup Configuration
-LARGEST_JOINT_OFFSET = 1024  # position mode ignores a larger Homing Offset
 FAR_S = 1e6  # velocity mode is a profile towards where the shaft would be after this long
 
 _LIMIT_OF = {Reg.GOAL_PWM: Reg.PWM_LIMIT, Reg.GOAL_CURRENT: Reg.CURRENT_LIMIT, Reg.GOAL_VELOCITY: Reg.VELOCITY_LIMIT}
@@ -89,7 +88,7 @@ class XSeries(Firmware):
         offset, counts = self[Reg.HOMING_OFFSET], self.model.counts
         if self[Reg.OPERATING_MODE] == POSITION_MODE and abs(offset) > LARGEST_JOINT_OFFSET:
             offset = 0
-        self._sign = -1 if self[Reg.DRIVE_MODE] & REVERSE else 1
+        self._sign = -1 if self[Reg.DRIVE_MODE] & REVERSE_BIT else 1
         self._origin = offset - self._sign * self._encoder_count() // counts * counts
 
     def _boot(self) -> None:

@@ -12,6 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba's cache watches only a kernel's own file, so the files that kernels inline from go into its name.
 _INLINED_FILES = (
+    "emulator/table.py",
     "kernels/smooth.py",
     "mechanism/dynamics.py",
     "servos/current.py",

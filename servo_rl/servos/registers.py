@@ -154,6 +154,13 @@ class Family:
     goal_enables_torque: bool  # whatever its settings, a write to GOAL_POSITION may switch torque on
     torque_locks_eeprom: bool
     ram_end: int = 1 << 16  # from here on there is EEPROM again
+    offset_wraps: bool = False  # it subtracts HOMING_OFFSET within one turn, which moves the rollover
+    multi_turn_mode: int | None = None  # the OPERATING_MODE in which a goal position may lie in any turn
+
+    @property
+    def spans_rollover(self) -> bool:
+        """Whether its position loop can work across the encoder's rollover."""
+        return self.offset_wraps or self.multi_turn_mode is not None
 
     @property
     def has_watchdog(self) -> bool:

@@ -13,6 +13,8 @@ BITS_PER_BYTE = 10  # on the wire, with its start and stop bits
 WATCHDOG_TRIPPED = -1
 MULTI_TURN_PHASE_BIT = 0x10  # of an STS's Phase: its position then counts whole turns
 FINE_SPEED_PHASE_BIT = 0x04  # without it, a count of speed is 50 times as large
+REVERSE_BIT = 0x01  # of a Dynamixel's Drive Mode
+LARGEST_JOINT_OFFSET = 1024  # the X series ignores a larger Homing Offset in position mode
 ALERT_BIT = 0x80  # of a Protocol 2.0 error byte
 
 _FINE_RAD = math.tau / 4096
@@ -100,6 +102,7 @@ X_SERIES = Family(
     sync_read=True,
     goal_enables_torque=False,
     torque_locks_eeprom=True,
+    multi_turn_mode=4,
 )
 
 # The rows that the XL-320, the AX and the MX with Protocol 1.0 have in common.
@@ -297,6 +300,7 @@ STS_SERIES = Family(
     sync_read=True,
     goal_enables_torque=True,
     torque_locks_eeprom=False,
+    offset_wraps=True,
 )
 
 FAMILIES = (X_SERIES, XL_320, AX_SERIES, MX_SERIES, STS_SERIES)

@@ -172,5 +172,5 @@ def test_an_arms_keys_are_checked(first, keys, words):
 
 def test_a_range_may_cross_the_rollover():
     crossing, plain = two_servos({"zero": 100, "direction": -1}).joints
-    assert crossing.range_counts == pytest.approx((-924, 1124))
+    assert crossing.counts_at(crossing.low_rad, crossing.high_rad) == pytest.approx((-924, 1124))
     assert crossing.crosses_rollover and not plain.crosses_rollover
