@@ -51,6 +51,7 @@ class Joint:
     twin: Twin | None
     limits: Limits
     rest_rad: float | None = None  # where it is parked, if that is not just where its load hangs
+    on_table: bool = False  # its rig has a table
     held: bool = False  # kept still under torque, and no part of the task
     other_gain_ratio: float = 1.0  # in training, some rigs' position loops are this much stiffer
 
@@ -63,13 +64,19 @@ class Joint:
         return 0.0 if self.continuous else (self.low_rad + self.high_rad) / 2
 
     @property
+    def folds(self) -> bool:
+        """Whether it is part of an arm that lies on its stops and on the table when torque is off."""
+        return self.on_table or self.rest_rad is not None
+
+    @property
     def armable_rad(self) -> tuple[float, float]:
         """Where it may lie when torque goes on. A folded arm lies on its stops, and never twice quite the same."""
-        if self.rest_rad is None:
+        if not self.folds:
             return self.low_rad, self.high_rad
+        rest_rad = self.middle_rad if self.rest_rad is None else self.rest_rad
         return (
-            min(self.low_rad - REST_SLACK_RAD, self.rest_rad - REST_SCATTER_RAD),
-            max(self.high_rad + REST_SLACK_RAD, self.rest_rad + REST_SCATTER_RAD),
+            min(self.low_rad - REST_SLACK_RAD, rest_rad - REST_SCATTER_RAD),
+            max(self.high_rad + REST_SLACK_RAD, rest_rad + REST_SCATTER_RAD),
         )
 
     def counts_at(self, *angles_rad: float) -> tuple[float, float]:

@@ -79,6 +79,7 @@ def _joint_snapshot(joint: Joint, bench_limits: Limits) -> dict[str, Any]:
         "twin": twin,
         "limits": None if joint.limits == bench_limits else asdict(joint.limits),
         "rest_rad": joint.rest_rad,
+        "on_table": joint.on_table,
         "held": joint.held,
     }
 
@@ -110,7 +111,7 @@ def _joint(entry: dict[str, Any], link: Link, bench_limits: Limits) -> Joint:
         twin = Twin(model.name, (member,), float(fitted["mae_deg"]), bool(fitted["emulated"]))
     if entry.get("rest_rad") is not None:
         _number(entry, "rest_rad", -100, 100)
-    plain["held"] = entry.get("held") is True
+    plain |= {key: entry.get(key) is True for key in ("on_table", "held")}
     plain["limits"] = _limits(own) if (own := entry.get("limits")) else bench_limits
     plain["gains"] = Gains(**{key: _number(entry["gains"], key, 0, 2**16) for key in entry["gains"]})
     plain["declared_load"] = stored_load(checked_terms(entry["declared_load"]))

@@ -60,7 +60,8 @@ _SHAPING = (
 def check_bench(bench: Bench, control: Control) -> None:
     """The refusals that need no servo."""
     bench.check_control(control)
-    check_falls(bench)
+    if not all(joint.folds for joint in bench.joints):
+        check_falls(bench)
     for joint in bench.joints:
         if joint.continuous and MODES[control].sets_angle:
             raise SetupError(
@@ -130,8 +131,6 @@ def clear_inherited(servo: JointServo) -> list[str]:
         joint = servo.joint
         span = (0, 0) if joint.continuous else joint.counts_at(*joint.armable_rad)
         wanted[Reg.HOMING_OFFSET] = offset_for(servo, *span)
-        servo.shift = -wanted[Reg.HOMING_OFFSET]
-        servo.shift_turns(servo.model.counts // 2)
     for reg, value in wanted.items():
         with suppress(NoSuchRegister):  # older firmware lacks some
             if (before := servo.ensure(reg, value)) != value and reg is not Reg.LOCK and reg not in servo.stored:
@@ -150,7 +149,17 @@ def clear_inherited(servo: JointServo) -> list[str]:
     if modes:
         multi_turn_mode = servo.model.family.multi_turn_mode if servo.multi_turn else None
         servo.ensure(Reg.OPERATING_MODE, multi_turn_mode or modes[servo.mode.name])
+    find_shift(servo)
     return changes
+
+
+def find_shift(servo: JointServo) -> None:
+    """Learn how an armed servo reports its angle and takes its goals. It only reads."""
+    if servo.model.family.offset_wraps:
+        servo.shift = -servo.read(Reg.HOMING_OFFSET)
+        servo.shift_turns(servo.model.counts // 2)
+    if not servo.joint.continuous:
+        servo.goal_range = servo.goal_limits(present_angle(servo))
 
 
 def present_angle(servo: JointServo) -> float:
@@ -175,10 +184,8 @@ def write_limits(servo: JointServo, profile_speed_rad_s: float, max_current_a: f
     """Limits, caps and gains, then the watchdog. They follow the mode, because a change of mode resets them."""
     table, joint = servo.model.registers, servo.joint
     settings: dict[Reg, int] = {}
-    if not joint.continuous:
-        servo.goal_range = servo.goal_limits(angle_within_range(servo))
-        if _needs_position_limits(servo):
-            settings[Reg.MIN_POSITION_LIMIT], settings[Reg.MAX_POSITION_LIMIT] = servo.goal_range
+    if not joint.continuous and _needs_position_limits(servo):
+        settings[Reg.MIN_POSITION_LIMIT], settings[Reg.MAX_POSITION_LIMIT] = servo.goal_range
     if Reg.PWM_LIMIT in table:
         settings[Reg.PWM_LIMIT] = cap = servo.counts_of(Reg.PWM_LIMIT, joint.limits.max_effort)
         settings[Reg.GOAL_PWM] = cap if servo.mode.sets_angle else 0
@@ -231,7 +238,7 @@ def _needs_position_limits(servo: JointServo) -> bool:
     stored, (low, high) = servo.stored, servo.goal_range
     if servo.model.family.multi_turn_mode is not None:
         return not servo.joint.crosses_rollover  # no mode that can cross it heeds them
-    if not stored or servo.joint.rest_rad is None or servo.read(Reg.HOMING_OFFSET) != stored[Reg.HOMING_OFFSET]:
+    if not stored or not servo.joint.folds or servo.read(Reg.HOMING_OFFSET) != stored[Reg.HOMING_OFFSET]:
         return True
     return low < stored[Reg.MIN_POSITION_LIMIT] or high > stored[Reg.MAX_POSITION_LIMIT]
 

@@ -49,7 +49,9 @@ class JointServo(Device):
     def goal_limits(self, angle_rad: float) -> tuple[int, int]:
         """The least and the most count that it may be sent to. An arm's joint may go back to where it lay."""
         joint = self.joint
-        resting_rad = () if joint.rest_rad is None else (joint.rest_rad, angle_rad)
+        lowest_rad, highest_rad = joint.armable_rad
+        resting_rad = [] if joint.rest_rad is None else [joint.rest_rad]
+        resting_rad.append(min(max(angle_rad, lowest_rad), highest_rad))
         low, high = (count + self.shift for count in joint.counts_at(joint.low_rad, joint.high_rad, *resting_rad))
         low, high = math.ceil(low - 1e-6), math.floor(high + 1e-6)
         return (low, high) if self.multi_turn else (max(low, 0), min(high, self.model.counts - 1))

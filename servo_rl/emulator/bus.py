@@ -111,6 +111,8 @@ class EmulatedBus:
         low_rad, high_rad = np.where(parked, bench.resting_rad, insets_rad) - errors_rad
         relaxed_rad = [0.0 if load.gravity_nm else each.relaxed_rad for load, each in zip(loads, springs, strict=True)]
         resting_rad = mechanism.rest_pose(np.clip(relaxed_rad, low_rad, high_rad), 0.0, low_rad, high_rad).tolist()
+        if bench.table_m is not None and not all(parked):  # it cannot hang through the table, so it sinks from upright
+            resting_rad = np.clip(0.0, low_rad, high_rad).tolist()
         mounts = [
             Mount(joint.model, actuator, load, joint.supply_v, at_rad, _supports_rad(joint, error_rad), spring)
             for joint, actuator, load, spring, at_rad, error_rad in zip(
@@ -260,11 +262,12 @@ class EmulatedBus:
 
 
 def _supports_rad(joint: Joint, zero_error_rad: float) -> tuple[float, float]:
-    """Where something stops the limp joint. One with a rest angle is part of an arm, and has stops of its own."""
+    """Where something stops the limp joint. An arm has stops of its own."""
     if joint.supported:
         low_rad, high_rad = joint.low_rad + REST_INSET_RAD, joint.high_rad - REST_INSET_RAD
-    elif joint.rest_rad is not None:
-        low_rad, high_rad = min(joint.low_rad, joint.rest_rad), max(joint.high_rad, joint.rest_rad)
+    elif joint.folds:
+        rest_rad = joint.middle_rad if joint.rest_rad is None else joint.rest_rad
+        low_rad, high_rad = min(joint.low_rad, rest_rad), max(joint.high_rad, rest_rad)
     else:
         return -math.inf, math.inf
     return low_rad - zero_error_rad, high_rad - zero_error_rad

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from servo_rl.backend import Array
 from servo_rl.emulator.imperfections import Imperfections
-from servo_rl.emulator.table import make_table, no_contact, push_back
+from servo_rl.emulator.table import FINER_STEPS, make_table, no_contact, push_back
 from servo_rl.kernels.jit import inline, kernel
 from servo_rl.kernels.smooth import clip, fade
 from servo_rl.mechanism import Mechanism
@@ -144,7 +144,7 @@ class Shafts:
         if self.unsent:
             send(rigs.servos, self.setpoint, self.effort_cap)
             self.unsent = False
-        steps = steps_in(seconds)
+        steps = steps_in(seconds * (FINER_STEPS if len(self.table.links) else 1))
         state = (rigs.servos, rigs.loads, rigs.angle_rad, rigs.speed_rad_s, rigs.push_nm, self._push_nm)
         _advance(*state, rigs.tree, rigs.friction_nm, self.table, self.extras, self._stats, seconds / steps, steps)
         rigs.check_speeds()

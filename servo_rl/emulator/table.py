@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from servo_rl.backend import Array
 from servo_rl.kernels.jit import inline, kernel
-from servo_rl.mechanism import BASE, Mechanism, Shape
+from servo_rl.mechanism import BASE, Mechanism
+from servo_rl.mechanism.hulls import with_rods
 
-CONTACT_RAD_S, CONTACT_DAMPING = 140.0, 0.8  # as stiff as the longest physics step bears
-DEEPEST_M = 0.02  # a link that is put further in is pushed out no harder
+FINER_STEPS = 4  # for each physics step that a rig with no table would take
+CONTACT_RAD_S, CONTACT_DAMPING = 560.0, 0.8  # as stiff as those steps bear
+DEEPEST_M = 0.005  # a link that is put further in is pushed out no harder
 LEAST_LEVER_M = 1e-4  # a corner that no joint can raise is left alone
 
 _LINK = np.dtype(
@@ -43,7 +45,7 @@ class Table(NamedTuple):
 
 
 def make_table(mechanism: Mechanism, armatures_kg_m2: Array, height_m: float | None) -> Table:
-    shapes = [*mechanism.shapes, Shape(mechanism.tip_link, mechanism.tip_offset_m[None])]
+    shapes = with_rods(mechanism)
     rows, corners_m = [], np.empty((0, 3))
     for link in () if height_m is None else mechanism.outwards:
         first = len(corners_m)

@@ -82,7 +82,7 @@ def test_a_folded_arm_may_lie_a_little_past_its_range_and_is_not_pulled_in(past_
     keys = so101_keys()
     keys["servo"][1] |= {"range_deg": [-97, 97], "rest_deg": -99}
     bench = parse_bench(keys)
-    bus = EmulatedBus.from_bench(bench, start_rad=np.radians([0, -97 - past_deg, 88, 60, 0, 0]))
+    bus = EmulatedBus.from_bench(bench, start_rad=np.radians([0, -97 - past_deg, 80, 30, 0, 0]))
     backend = MockBackend(bench, "position", EventBus(), bus)
     if arms:
         assert np.degrees(backend.reset().angle_rad[0, 1]) == pytest.approx(-97 - past_deg, abs=0.5)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from servo_rl.emulator import EmulatedBus
+from servo_rl.mechanism.clearance import lowest_m
 from servo_rl.servos.registers import Reg
 from tests.emulated_arm import emulated_so101, so101
 
@@ -11,9 +12,7 @@ OUTSTRETCHED_RAD = np.radians([20, 30, -30, 10, 40, 0])
 
 
 def lowest_corner_m(bus):
-    mechanism = so101().mechanism
-    rotations, places_m = mechanism.frames(bus.angle_rad)
-    return min((places_m[at] + corners @ rotations[at].T)[:, 2].min() for at, corners in mechanism.shapes if at > 0)
+    return lowest_m(so101().mechanism, bus.angle_rad)
 
 
 @pytest.mark.parametrize("table_m", [0.0, -0.05])
@@ -21,9 +20,9 @@ def test_a_limp_arm_falls_onto_the_table_and_stays_there(table_m):
     bus = EmulatedBus.from_bench(so101(workspace={"table_m": table_m}), payload_kg=0.2)
     bus.place(OUTSTRETCHED_RAD)
     bus.advance(6.0)
-    assert lowest_corner_m(bus) == pytest.approx(table_m, abs=0.003)
+    assert lowest_corner_m(bus) == pytest.approx(table_m, abs=0.001)
     assert np.abs(bus.speed_rad_s).max() < 0.01
-    assert bus.table.fastest_m_s > 0.2 and bus.table.touching_s > 3 and -0.015 < bus.table.lowest_m < 0
+    assert bus.table.fastest_m_s > 0.2 and bus.table.touching_s > 3 and -0.008 < bus.table.lowest_m < 0
 
 
 def test_with_no_table_it_falls_on():
@@ -43,7 +42,7 @@ def test_the_table_stops_a_servo_that_drives_into_it():
     shoulder.set(Reg.TORQUE_LIMIT, 400)
     shoulder.set(Reg.GOAL_POSITION, 3100)
     bus.advance(3.0)
-    assert -0.01 < lowest_corner_m(bus) < 0 and np.abs(bus.speed_rad_s).max() < 0.01
+    assert -0.002 < lowest_corner_m(bus) < 0 and np.abs(bus.speed_rad_s).max() < 0.01
 
 
 def test_the_truth_may_differ_from_the_bench():
