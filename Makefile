@@ -1,6 +1,7 @@
-# Each target sets up what it needs. On Linux, pass PyTorch's CPU index to skip its CUDA build (see docs/install.md):
-#   make demo TORCH_FLAGS="--index-url https://download.pytorch.org/whl/cpu"
+# Each target sets up what it needs.
 PYTHON ?= python3
+# On Linux, PyPI's torch brings several GB of CUDA libraries, so PyTorch's CPU index is tried first.
+TORCH_FLAGS ?= --index-url https://download.pytorch.org/whl/cpu --retries 1 --timeout 15
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -25,7 +26,7 @@ benchmarks: .venv/installed-test
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(TORCH_FLAGS) torch==2.13.0
+	$(INSTALL) --no-deps $(TORCH_FLAGS) torch==2.13.0 || $(INSTALL) torch==2.13.0
 	$(INSTALL) --editable .
 	touch $@
 
