@@ -132,7 +132,7 @@ class Sensing:
 
     def poll(self, spare_s: float) -> None:
         """Call it once for each tick, after the write."""
-        if not self._others:
+        if not self._others or (self._quick and self._always_wary):  # then each tick has read them already
             return
         self._ticks_since_poll += 1
         read = self._others[self._turn % len(self._others)]

@@ -237,11 +237,14 @@ class EmulatedBus:
         return awake and abs(servo.baud - baud) <= BAUD_TOLERANCE * baud
 
     def _replies(self, answers: list[Answer], byte_s: float) -> list[PendingReply]:
-        replies, sent_s, latency_s = [], self.now_s, self.latency_s + self._injector.jitter_s()
-        for servo, data in answers:
-            sent_s += servo.return_delay_s + len(data) * byte_s
-            collides = any(other is not servo and other.id == servo.id for other, _ in answers)
-            replies.append(self._injector.spoil(servo, PendingReply(sent_s + latency_s, data), collides))
+        """The adapter hands over the replies to one request together."""
+        ready_s = self.now_s + self.latency_s + self._injector.jitter_s()
+        ready_s += sum(servo.return_delay_s + len(data) * byte_s for servo, data in answers)
+        ids = [servo.id for servo, _ in answers]
+        replies = [
+            self._injector.spoil(servo, PendingReply(ready_s, data), ids.count(servo_id) > 1)
+            for servo_id, (servo, data) in zip(ids, answers, strict=True)
+        ]
         return [reply for reply in replies if reply.data]
 
     def _run_until(self, until_s: float) -> None:

@@ -80,6 +80,7 @@ class Firmware(ABC):
         self._alerts = 0
         self._sign = 1  # -1 while the servo's own settings reverse it
         self.restart(0.0)
+        self._first_sensed = min(self._table[reg].address for reg in self.sense())
 
     def __getitem__(self, reg: Reg) -> int:
         return self._values[reg]
@@ -124,7 +125,8 @@ class Firmware(ABC):
     def read(self, address: int, size: int) -> bytes:
         if address + size > len(self._memory) or not (self.reads_gaps or all(self._defined[address : address + size])):
             raise Refused(Refusal.ACCESS)
-        for reg, value in (self.sense() | self.garbage.spoil(range(address, address + size))).items():
+        sensed = self.sense() if address + size > self._first_sensed else {}
+        for reg, value in (sensed | self.garbage.spoil(range(address, address + size))).items():
             self._store(reg, round(value))
         return bytes(self._memory[address : address + size])
 

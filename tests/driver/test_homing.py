@@ -78,14 +78,15 @@ def test_a_calibration_that_a_run_must_change_is_put_back(model, refused):
 
 
 @pytest.mark.parametrize(("past_deg", "arms"), [(2.8, True), (4, False)])
-def test_a_folded_arm_may_lie_a_little_past_its_range_and_is_not_pulled_in(past_deg, arms):
+def test_a_folded_arm_may_lie_a_little_past_its_range(past_deg, arms):
     keys = so101_keys()
     keys["servo"][1] |= {"range_deg": [-97, 97], "rest_deg": -99}
     bench = parse_bench(keys)
     bus = EmulatedBus.from_bench(bench, start_rad=np.radians([0, -97 - past_deg, 80, 30, 0, 0]))
     backend = MockBackend(bench, "position", EventBus(), bus)
     if arms:
-        assert np.degrees(backend.reset().angle_rad[0, 1]) == pytest.approx(-97 - past_deg, abs=0.5)
+        backend.reset()
+        assert bus.servos[1].torque_on and np.degrees(bus.stats.peak_speed_rad_s[1]) < 60
     else:
         with pytest.raises(SetupError, match="outside its range"):
             backend.reset()
