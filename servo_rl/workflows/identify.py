@@ -1,7 +1,7 @@
 """`identify`: excite a bench, fit a twin of each servo, and test it on motion that the fit never saw."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -188,10 +188,9 @@ def identify(
             advice.append(f"The recording in {phase.control} control was left out. {refusal}")
         # Fit after each phase, with torque off: the shield drives the next one knowing the load.
         event_bus.emit(Stage("fit the twin"))
-        joints = (_fitted(joint, recorder.fitted, seed, rough=phase != phases[-1]) for joint in bench.joints)
-        bench = replace(bench, joints=tuple(joints))
+        bench = fitted_bench(bench, recorder.fitted, seed, rough=phase != phases[-1])
         event_bus.check()
-    held_out = {joint.name: replay(joint.twin, _of(joint, recorder.held_out)) for joint in bench.joints if joint.twin}
+    held_out = replays(bench, recorder.held_out)
     effort = recorder.supply.suggested_max_effort()
     advice += _supply_advice(effort) + [
         f"The twin of {name!r} is {each.mae_deg:.1f} degrees off on motion that it has not seen. Check that the load "
@@ -217,13 +216,25 @@ def stale_twins(
     control: Control = "pwm" if any(joint.continuous for joint in bench.joints) else "position"
     recorder = Recorder(bench, event_bus, emulated, keep_log)
     _record(recorder, connect(bench, control), bench, Phase(control, CHECK_S, 0.0), event_bus)
-    errors_deg = {}
-    for joint in bench.joints:
-        assert joint.twin
-        error_deg = replay(joint.twin, _of(joint, recorder.fitted)).mae_deg
-        if error_deg > STALE_RATIO * joint.twin.mae_deg + STALE_COUNTS * math.degrees(joint.model.rad_per_count):
-            errors_deg[joint.name] = error_deg
-    return errors_deg
+    errors_deg = {name: each.mae_deg for name, each in replays(bench, recorder.fitted).items()}
+    allowed_deg = {
+        joint.name: STALE_RATIO * joint.twin.mae_deg + STALE_COUNTS * math.degrees(joint.model.rad_per_count)
+        for joint in bench.joints
+        if joint.twin
+    }
+    return {name: error_deg for name, error_deg in errors_deg.items() if error_deg > allowed_deg[name]}
+
+
+def fitted_bench(
+    bench: Bench, logs: Sequence[Log], seed: int, *, rough: bool = False, from_twins: bool = False
+) -> Bench:
+    """The bench with twins that are fitted to `logs`: afresh, or going on `from_twins` that it has."""
+    return replace(bench, joints=tuple(_fitted(joint, logs, seed, rough, from_twins) for joint in bench.joints))
+
+
+def replays(bench: Bench, logs: Sequence[Log]) -> dict[str, Replay]:
+    """By name: each twin on its own servo's logs."""
+    return {joint.name: replay(joint.twin, _of(joint, logs)) for joint in bench.joints if joint.twin}
 
 
 def _phases(bench: Bench, control: Control) -> list[Phase]:
@@ -254,14 +265,14 @@ def _record(recorder: Recorder, backend: Backend, bench: Bench, phase: Phase, ev
     return backend.torque_s if isinstance(backend, Connection) else 0.0
 
 
-def _of(joint: Joint, logs: list[Log]) -> list[Log]:
+def _of(joint: Joint, logs: Sequence[Log]) -> list[Log]:
     own = [log for log in logs if log.joint_name == joint.name]
     if not own:
         raise SafetyStop("late steps", "The recording was held up too often to be of use. Close other programs first.")
     return own
 
 
-def _fitted(joint: Joint, logs: list[Log], seed: int, rough: bool) -> Joint:
+def _fitted(joint: Joint, logs: Sequence[Log], seed: int, rough: bool, from_twin: bool) -> Joint:
     own = _of(joint, logs)
     if max(np.ptp(log.angle_rad) for log in own) < LEAST_MOTION_RAD:
         raise SafetyStop(
@@ -269,7 +280,8 @@ def _fitted(joint: Joint, logs: list[Log], seed: int, rough: bool) -> Joint:
             f"{joint.name!r} hardly moved, so there is nothing to fit. Check that it turns freely with the power off, "
             "and that max_effort and the P gain are high enough for its load.",
         )
-    return replace(joint, twin=fit_twin(own, expected_load=joint.declared_load, seed=seed, rough=rough))
+    start, load = (joint.twin, joint.load) if from_twin else (None, joint.declared_load)
+    return replace(joint, twin=fit_twin(own, start=start, expected_load=load, seed=seed, rough=rough))
 
 
 def _supply_advice(effort: float | None) -> list[str]:

@@ -2,10 +2,9 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from servo_rl.backend import BACKENDS, ENGINES
 from servo_rl.bench import Bench
 from servo_rl.bench.snapshot import to_snapshot
-from servo_rl.bench.twin import save_twin
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import WORTH_TRYING, Comparison, Evaluation, Evaluator
 from servo_rl.events import Notice, Stage, Started
@@ -22,20 +20,16 @@ from servo_rl.learning.recipes import recipe
 from servo_rl.learning.settings import Algo
 from servo_rl.policy import Policy
 from servo_rl.policy.file import save_policy
-from servo_rl.recording import Log
 from servo_rl.safety.duty_shield import slowest_limit_rad_s
 from servo_rl.safety.wear import Wear
 from servo_rl.servos.control import MODES, Control
-from servo_rl.sysid.fit import fit_twin
-from servo_rl.sysid.replay import replay
-from servo_rl.sysid.store import LogKind, TwinStore, store_twins
 from servo_rl.tasks import Task, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
 from servo_rl.workflows.diagnosis import diagnose
-from servo_rl.workflows.identify import identify, stale_twins
 from servo_rl.workflows.learning_result import LearningResult
 from servo_rl.workflows.preflight import check_backend, check_imports
 from servo_rl.workflows.run_folder import RunFolder, saved_policy, servo_seconds
+from servo_rl.workflows.twin_upkeep import TwinUpkeep, check_twins_can_be_stored
 
 if TYPE_CHECKING:
     from servo_rl.ui.charts import Chart
@@ -50,7 +44,6 @@ SLOW_MOVES = 3
 # The servo falls short when its error is more than this many times the simulator's, plus a few encoder counts.
 TOLERATED_RATIO, TOLERATED_COUNTS = 1.5, 2
 SLOW_TOLERANCE_RAD = math.radians(2)
-REFIT_ERROR_SHARE = 0.9  # of the old twin's: a refit that explains nothing new may still win by a hair
 
 
 @dataclass(frozen=True)
@@ -139,15 +132,12 @@ class _Transfer:
     def __init__(self, request: TransferRequest, servo: BackendFactory) -> None:
         self._request, self._servo, self._event_bus = request, servo, servo.event_bus
         self._result = TransferResult(bench=request.bench)
-        self._task = self._task_on_bench(find_task(request.task), request.control)
+        self._task = self._task_on(request.bench, find_task(request.task), request.control)
         check_task(self._task)
         self._settings = recipe(self._task, request.algo)
         self._engine = next((name for name in reversed(ENGINES) if BACKENDS[name].installed), None)
         self._own_task = own_task_name(request.task)
         self._check_later_stages()
-        self._logs: list[Log] = []
-        # A fit takes the other joints to be held at zero, and in an episode they all move.
-        self._keep_episode_log = self._keep_log if len(self.bench.joints) == 1 else None
         self._on_servo: Evaluator | None = None
         self._best: Evaluation | None = None
         self.folder = RunFolder.create(
@@ -161,101 +151,48 @@ class _Transfer:
             algo=self._settings.algo,
             settings=asdict(self._settings),
             seed=request.seed,
-            bench=to_snapshot(self.bench),
+            bench=to_snapshot(request.bench),
         )
+        self._twins = TwinUpkeep(request.bench, servo, self._task.control, request.seed, self.folder)
 
     @property
     def bench(self) -> Bench:
-        return self._result.bench
+        return self._twins.bench
 
     def run(self) -> TransferResult:
         result, most_rounds = self._result, 1 if self._request.policy else MOST_ROUNDS
         started = Started("transfer", self._task.name, self._servo.name)
         with result.filled_from(self.folder), self.folder.recording(self._event_bus, started, result):
             try:
-                if not all(joint.twin for joint in self.bench.joints) or self._twins_are_stale():
-                    self._identify()
-                while not (ending := self._round()) and result.rounds < most_rounds:
-                    self._refit()
+                # An arm would have to be parked for each pause, and lifted again.
+                with self._servo.keeping_torque() if self._task.minds_poses else nullcontext():
+                    self._twins.make_current()
+                    while not (ending := self._round()) and result.rounds < most_rounds:
+                        self._twins.refit()
                 result.stopped = ending or ("solved" if self._request.policy and result.solved else "rounds")
                 result.advice = None if result.solved else self._advice()
             finally:
+                result.bench, result.held_out_mae_deg = self.bench, self._twins.held_out_mae_deg
                 result.wear = self._servo.wear
                 self.folder.record |= {"wear": result.figures()["wear"], "firmware": self._servo.firmware}
-                if self._logs and not result.stopped:
+                if self._twins.logs and not result.stopped:
                     fit = ["servo-rl", "fit", str(result.run), "--out", str(self.folder.path / "fitted.twin.json")]
                     result.kept = [f"To fit a twin to its recordings: {shlex.join(fit)}"]
         return result
 
-    def _task_on_bench(self, kind: type[Task], control: Control | None) -> Task:
+    def _task_on(self, bench: Bench, kind: type[Task], control: Control | None) -> Task:
         given = self._request.policy
-        return given.task_for(self.bench, kind, control) if given else kind(self.bench, control)
+        return given.task_for(bench, kind, control) if given else kind(bench, control)
 
     def _check_later_stages(self) -> None:
         """Before a folder is made, and before anything moves."""
-        bench, control = self.bench, self._task.control
+        bench, control = self._request.bench, self._task.control
         check_backend(self._servo, bench, control)
-        if bench.path and self._servo.name == "servo" and not all(joint.twin for joint in bench.joints):
-            TwinStore(bench, bench.path.parent, emulated=False)
+        check_twins_can_be_stored(bench, self._servo)
         if not self._request.policy:
             check_imports("servo_rl.learning.simulation")
         if self._engine:
             check_backend(BackendFactory(self._engine), bench, control)
-
-    def _twins_are_stale(self) -> bool:
-        """The load may have been changed since they were fitted."""
-        emulated = self._servo.name == "mock"
-        stale = stale_twins(self.bench, self._servo, self._event_bus, emulated=emulated, keep_log=self._keep_log)
-        for name, error_deg in stale.items():
-            text = f"The twin of {name!r} is {error_deg:.1f}° off: its servo or load has changed. Fitting a new one."
-            self._event_bus.emit(Notice(text, "warning"))
-        if stale:
-            self._result.bench = self.bench.without_twins()
-        return bool(stale)
-
-    def _identify(self) -> None:
-        emulated = self._servo.name == "mock"
-        found = identify(
-            self.bench,
-            self._servo,
-            self._event_bus,
-            control=self._task.control,
-            emulated=emulated,
-            seed=self._request.seed,
-            keep_log=self._keep_log,
-        )
-        if not self._improves(found.bench, found.held_out_logs):
-            return
-        self._result.bench = found.bench
-        self._store_twins(found.logs, found.held_out_logs)
-        fits = {name: {"held_out_mae_deg": each.mae_deg, **each.curves()} for name, each in found.held_out.items()}
-        self.folder.update(twin_fit=fits)
-        self._result.held_out_mae_deg = found.held_out_mae_deg
-
-    def _improves(self, fitted: Bench, logs: Sequence[Log]) -> bool:
-        """Whether its twins should replace the present ones. If not, the user is told."""
-        if not all(joint.twin for joint in self.bench.joints):
-            return True
-        old_deg, new_deg = _replay_error_deg(self.bench, logs), _replay_error_deg(fitted, logs)
-        if new_deg < REFIT_ERROR_SHARE * old_deg:
-            return True
-        self._event_bus.emit(
-            Notice(f"Kept the old twin, which is {old_deg:.2f}° off. The refit is {new_deg:.2f}° off.")
-        )
-        return False
-
-    def _store_twins(self, fitted: Sequence[Log], held_out: Sequence[Log]) -> None:
-        """A run on the mock leaves the user's file alone, unless that already names the mock's twins."""
-        names_mock_twins = any(joint.twin and joint.twin.emulated for joint in self._request.bench.joints)
-        if not self.bench.path or (self._servo.name == "mock" and not names_mock_twins):
-            return
-        for name, stored in store_twins(self.bench, fitted, held_out, self.folder.path).items():
-            if stored.earlier:
-                text = f"The bench file now names {stored.twin} for {name!r}. Its old twin is still {stored.earlier}."
-                self._event_bus.emit(Notice(text))
-            elif not stored.entered:
-                text = f"The new twin of {name!r} is {stored.twin}. The bench file was left as it is."
-                self._event_bus.emit(Notice(text, "warning"))
 
     def _advice(self) -> str:
         if self._result.stopped == "rounds" and self._best is None:
@@ -276,7 +213,7 @@ class _Transfer:
     def _round(self) -> str | None:
         """Train and evaluate once. Returns why that ends the transfer, or None if a refit may help."""
         self._result.rounds += 1
-        self._task = self._task_on_bench(type(self._task), self._task.control)
+        self._task = self._task_on(self.bench, type(self._task), self._task.control)
         given = self._request.policy
         policy, solved = (given.moved_to(self.bench), True) if given else self._train()
         checks = self._check_in_simulation(policy)
@@ -326,7 +263,7 @@ class _Transfer:
         speed_rad_s = np.maximum(SLOW_FRACTION * self.bench.max_speed_rad_s, slowest_rad_s)
         episodes = SLOW_MOVES if self._task.open_loop else 1
         slow_bench, seed = self.bench.with_speed_limits(speed_rad_s), self._request.seed + 1
-        slow = Evaluator(self._task, slow_bench, self._servo, episodes, seed, keep_log=self._keep_episode_log)
+        slow = Evaluator(self._task, slow_bench, self._servo, episodes, seed, keep_log=self._twins.keep_episode_log)
         expected_rad = self._on_twin(slow).play(policy.network).score.error_rad.mean()
         found_rad = slow.play(policy.network).score.error_rad.mean()
         return bool(found_rad <= TOLERATED_RATIO * expected_rad + SLOW_TOLERANCE_RAD)
@@ -336,7 +273,9 @@ class _Transfer:
             episodes = self._request.episodes or _servo_episodes(self._task)
             self._on_servo = Evaluator(self._task, self.bench, self._servo, episodes, self._request.seed)
         # The stock controller's episodes are kept from round to round: they cost servo time.
-        self._on_servo = replace(self._on_servo, task=self._task, bench=self.bench, keep_log=self._keep_episode_log)
+        self._on_servo = replace(
+            self._on_servo, task=self._task, bench=self.bench, keep_log=self._twins.keep_episode_log
+        )
         self._event_bus.emit(Stage("the stock controller on the servo"))
         self._on_servo.stock()
         self._event_bus.emit(Stage("the policy on the servo"))
@@ -348,30 +287,10 @@ class _Transfer:
         simulator = BackendFactory("fast", self._event_bus)
         return Evaluator(like.task, like.bench, simulator, like.episodes, like.seed, like_a_servo=True)
 
-    def _refit(self) -> None:
-        self._event_bus.emit(Notice("The servo fell short of the simulator. Refitting the twin."))
-        if not self._keep_episode_log:
-            self._identify()
-            return
-        self._event_bus.emit(Stage("refit the twin"))
-        (joint,) = self.bench.joints
-        twin = fit_twin(self._logs, start=joint.twin, expected_load=joint.load, seed=self._request.seed)
-        refitted = replace(self.bench, joints=(replace(joint, twin=twin),))
-        if self._improves(refitted, self._logs):
-            self._result.bench = refitted
-            self._store_twins(self._logs, [])
-
-    def _keep_log(self, log: Log, kind: LogKind = "fitted") -> None:
-        if kind != "doubted":
-            self._logs.append(log)
-        self.folder.add_log(log, doubted=kind == "doubted")
-
     def _keep(self, policy: Policy, evaluations: dict[str, Comparison]) -> None:
         """Make this the run's policy, with the twins that it learned on and its results."""
         save_policy(policy, self.folder.policy_path)
-        for joint in self.bench.joints:
-            if joint.twin:
-                save_twin(joint.twin, self.folder.path / f"servo-{joint.id}.twin.json")
+        self._twins.save_in_folder()
         self.folder.update(bench=to_snapshot(self.bench), evaluations={})
         confirms = self._engine and _alike(evaluations[self._engine].policy, evaluations["fast"].policy)
         self._result.confirmed_in = self._engine if confirms else None
@@ -382,15 +301,6 @@ class _Transfer:
 
 def _servo_episodes(task: Task) -> int:
     return SERVO_MOVES if task.open_loop else max(int(SERVO_SECONDS / task.episode_s), FEWEST_EPISODES)
-
-
-def _replay_error_deg(bench: Bench, logs: Sequence[Log]) -> float:
-    """The mean over the joints."""
-    return fmean(
-        replay(joint.twin, [log for log in logs if log.joint_name == joint.name]).mae_deg
-        for joint in bench.joints
-        if joint.twin
-    )
 
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:

@@ -70,7 +70,7 @@ def test_a_refit_that_replays_the_logs_better_is_entered_in_the_bench_file():
 def test_a_refit_that_is_no_better_is_dropped_and_the_advice_says_that_the_servo_strayed(monkeypatch):
     bench = identified(BENCH)
     before = Path("bench.toml").read_text()
-    monkeypatch.setattr("servo_rl.workflows.transfer.fit_twin", lambda logs, start, **_: replace(start, mae_deg=3.0))
+    monkeypatch.setattr("servo_rl.workflows.identify.fit_twin", lambda logs, start, **_: replace(start, mae_deg=3.0))
     result, _ = transfer_with_cable(bench, lambda stages: stages[-1] == SLOW_TRY)
     assert (result.stopped, result.solved) == ("rounds", False)
     assert "strayed from its twin at reduced speed" in result.advice
