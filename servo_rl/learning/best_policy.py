@@ -14,6 +14,7 @@ from servo_rl.tasks import TASKS, Task
 FEWEST_STEPS = 5  # shorter episodes cost little and chance decides more of them, so more are watched
 CONFIRMING_FACTOR = 2.5
 SEEDS_PER_RUN = 2**20
+PROMISING_GAIN = 0.05  # in success rate, or in normalised return
 SURE_SUCCESS_RATE = 0.99  # above this, the return decides between policies
 
 
@@ -63,6 +64,7 @@ class BestPolicy:
         self._min_gain, self._by_return = min_gain, judged_by_return(evaluator.task)
         self._attempts = itertools.count(1)
         self._best_rank = self._last_gain = (-math.inf, -math.inf)
+        self._best_ranks: list[tuple[float, float]] = []  # after each evaluation
         self.candidate: Candidate
         self.solved = False
         self.evaluations_without_gain = 0
@@ -82,10 +84,18 @@ class BestPolicy:
                 policy = Policy.trained_on(task, network).moved_to(self.evaluator.bench)
                 self.candidate = Candidate(policy, result, normalised_return, solved)
                 self._best_rank, self.solved = rank, solved
+        self._best_ranks.append(self._best_rank)
         self.evaluations_without_gain += 1
         if self._best_rank > (self._last_gain[0], self._last_gain[1] + self._min_gain) or first_to_solve:
             self._last_gain, self.evaluations_without_gain = self._best_rank, 0
         return result
+
+    def stalled(self, evaluations: int) -> bool:
+        """Whether it is unsolved, and so many evaluations have brought too little to promise that it will be."""
+        if self.solved or len(self._best_ranks) <= evaluations:
+            return False
+        earlier = self._best_ranks[-1 - evaluations]
+        return all(now - then < PROMISING_GAIN for now, then in zip(self._best_rank, earlier, strict=True))
 
     def finished(self, patience: int) -> bool:
         """Whether `patience` evaluations have brought nothing. Where only the return counts, it waits longer."""

@@ -46,6 +46,7 @@ class TrainingLimits:
     seconds: float
     clock: Callable[[], float]
     started_s: float
+    stalled_evaluations: int | None = None  # an unsolved run gives up once so many have brought little
 
     @classmethod
     def from_now(

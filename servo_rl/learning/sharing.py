@@ -15,7 +15,6 @@ from servo_rl.backend import Array
 from servo_rl.env.gym import spaces_of
 from servo_rl.policy import Floats, Network
 from servo_rl.tasks import TASKS, Settle, Task
-from servo_rl.tasks.checker import checked_reward
 from servo_rl.tasks.scaling import overrides_of
 
 Values = TypeVar("Values", bound=np.generic)
@@ -65,7 +64,7 @@ class Sharing:
     def rewards(self, task: Task, reward: Array) -> Array:
         """For each row, from the task and the `reward` of its last step."""
         if self.copies == 1:
-            return checked_reward(task, reward)
+            return reward
         assert isinstance(task, Settle)
         return task.joint_rewards().ravel()
 
@@ -97,7 +96,7 @@ class Sharing:
         return replace(whole, layers=tuple(layers))
 
     def _is_whole(self, network: Network) -> bool:
-        if any(size % self.copies for weights, _ in network.layers for size in weights.shape):
+        if network.steps or any(size % self.copies for weights, _ in network.layers for size in weights.shape):
             return False
         pairs = zip(self.whole(self.part(network)).layers, network.layers, strict=True)
         return all(np.array_equal(one, other) for pair in pairs for one, other in zip(*pair, strict=True))

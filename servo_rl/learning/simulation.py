@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from stable_baselines3.common.logger import Logger
@@ -42,6 +43,7 @@ def learn(
     start: Policy | None = None,
     max_steps: int | None = None,
     max_seconds: float | None = None,
+    stalled_evaluations: int | None = None,
     goal_rad: Array | None = None,
     checkpoints: Checkpoints | None = None,
     on_evaluation: Callable[[Learned], None] | None = None,
@@ -61,6 +63,7 @@ def learn(
         start: A policy to go on from. It is kept unless a later one beats it.
         max_steps: A cap, on top of `steps_before`. With neither cap, the setting `max_steps` holds.
         max_seconds: A cap, by `clock`.
+        stalled_evaluations: An unsolved run that has gained little in so many gives up, sooner than it would otherwise.
         goal_rad: One still goal to learn, in place of the task's own.
         checkpoints: Where the best policy is saved as the run goes, so that a stop loses nothing.
         on_evaluation: Is given the run so far.
@@ -90,6 +93,7 @@ def learn(
             learner.set_logger(logger)
         simulator.step(np.zeros_like(rigs.pose_rad))  # compiles the physics on first use, which is not learning time
         limits = TrainingLimits.from_now(steps_before + cap_steps, max_seconds, clock=clock)
+        limits = replace(limits, stalled_evaluations=stalled_evaluations)
 
         # Rewards are brought to unit size, whatever a user's task makes them.
         _, rewards = explore(env, None, rng)

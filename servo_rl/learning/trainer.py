@@ -117,6 +117,8 @@ class Trainer(BaseCallback):
             self._polishing *= POLISHING_DECAY
         if best.finished(patience) or best.evaluations_without_gain >= UNSOLVED_PATIENCE * patience:
             self._stopped = self._stopped or ("solved" if best.solved else "converged")
+        if self._limits.stalled_evaluations and best.stalled(self._limits.stalled_evaluations):
+            self._stopped = self._stopped or "converged"
         self._report(result)
         if not self._stopped:
             self._announce()

@@ -12,6 +12,7 @@ from servo_rl.backend import Array, Mask
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.learning.sharing import Sharing
 from servo_rl.policy import Floats
+from servo_rl.tasks.checker import checked_reward
 
 COHORTS = 5
 
@@ -71,7 +72,8 @@ class RigVecEnv(VecEnv):
     def advance(self, actions: Floats) -> Outcome:
         task, sharing = self.batch_env.task, self.sharing
         reached, reward, terminated, _ = self.batch_env.step(actions)
-        reached, reward = sharing.observations(reached), sharing.rewards(task, reward) * self.reward_scale
+        reached = sharing.observations(reached)
+        reward = sharing.rewards(task, checked_reward(task, reward)) * self.reward_scale
         truncated = (task.steps >= self._lengths) & ~terminated
         observation, done = reached, terminated | truncated
         if done.any():

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from servo_rl.ui.charts import Chart
 
 MOST_ROUNDS = 3
+STALLED_EVALUATIONS, ARM_HASTE = 12, 2  # most benches are solved within 3, and an arm waits under torque
 SIMULATED_EPISODES = 128
 SAME_SUCCESS_RATE, SAME_ERROR_SHARE = 0.02, 0.05  # within these, another engine only confirms `fast`
 SERVO_SECONDS, FEWEST_EPISODES = 14.0, 3  # for each controller, in a real-time task
@@ -241,7 +242,15 @@ class _Transfer:
         # Once a policy has been tried on the servo, only a better result there may replace it.
         keep = Checkpoints(self.folder.path, self._own_task) if self._best is None else None
         seed = self._request.seed + self._result.rounds - 1
-        learned = learn(self._task, self.bench, self._settings, seed=seed, event_bus=self._event_bus, checkpoints=keep)
+        learned = learn(
+            self._task,
+            self.bench,
+            self._settings,
+            seed=seed,
+            event_bus=self._event_bus,
+            stalled_evaluations=STALLED_EVALUATIONS // (ARM_HASTE if self._task.on_arm else 1),
+            checkpoints=keep,
+        )
         return replace(learned.policy, own_task=self._own_task), learned.solved
 
     def _check_in_simulation(self, policy: Policy) -> dict[str, Comparison]:

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from servo_rl.backend import Reading
+from servo_rl.env.backends import closing, open_backend
+from servo_rl.env.batch_env import BatchEnv
+from servo_rl.env.rollout import rollout
+from servo_rl.learning.onservo.hindsight import Hindsight
 from servo_rl.learning.sharing import Sharing
 from servo_rl.policy import Network
 from servo_rl.tasks import Settle, Track
@@ -40,3 +44,18 @@ def test_two_joints_and_a_reward_of_ones_own_are_not_shared():
             return -self.miss()
 
     assert Sharing.of(Settle(keyed_bench(PAN_TILT))).copies == Sharing.of(Own(keyed_bench(THREE_JOINTS))).copies == 1
+
+
+def test_hindsight_gives_each_joint_its_own_transitions():
+    task = Settle(keyed_bench(THREE_JOINTS, "XM430-W350"))
+    with closing(open_backend("fast", task.bench, "position")) as backend:
+        played = rollout(BatchEnv(task, backend, seed=0), lambda _: np.full((1, 3), 0.1))
+    whole, shared = (
+        Hindsight(task, 500, np.random.default_rng(0), sharing).relabel([played.trajectory])
+        for sharing in (Sharing(), Sharing.of(task))
+    )
+    # A joint's step counts even where no action of another joint could have made its request.
+    assert len(shared.reward) > 3 * len(whole.reward) > 0
+    rows = Sharing.of(task).observations(whole.observation)
+    assert {row.tobytes() for row in rows} <= {row.tobytes() for row in shared.observation}
+    assert shared.action.shape[1] == 1

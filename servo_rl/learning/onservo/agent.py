@@ -18,7 +18,6 @@ from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from threadpoolctl import ThreadpoolController
 
-from servo_rl.env.gym import spaces_of
 from servo_rl.env.rollout import Trajectory
 from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.files import check_version, write_atomically
@@ -27,6 +26,7 @@ from servo_rl.learning.onservo.hindsight import Hindsight, Transitions
 from servo_rl.learning.ppo import PPO
 from servo_rl.learning.process_state import global_generators_kept, one_thread
 from servo_rl.learning.settings import SACSettings, Settings
+from servo_rl.learning.sharing import Sharing
 from servo_rl.policy import Network
 from servo_rl.tasks import Task
 
@@ -54,11 +54,12 @@ class Agent:
     def __init__(self, task: Task, settings: Settings, seed: int, path: Path, start: Network | None = None) -> None:
         self.settings, self.seed, self.start, self._path = settings, seed, start, path
         self._rng = np.random.default_rng([seed, 3])
-        self._hindsight = Hindsight(task, REPLAYED_TRANSITIONS, self._rng)
+        self._sharing = Sharing.of(task, start)
+        self._hindsight = Hindsight(task, REPLAYED_TRANSITIONS, self._rng, self._sharing)
         spaces: gymnasium.Env[Any, Any] = gymnasium.Env()  # the learner never steps it
-        spaces.observation_space, spaces.action_space = spaces_of(task)
+        spaces.observation_space, spaces.action_space = self._sharing.spaces(task)
         with global_generators_kept():
-            self._learner = make_learner(settings, spaces, seed, start)
+            self._learner = make_learner(settings, spaces, seed, start and self._sharing.part(start))
         self._threads = ThreadpoolController()
         self.has_learned = path.exists()
         if self.has_learned:
@@ -66,7 +67,7 @@ class Agent:
 
     def network(self) -> Network:
         """The policy, without exploration noise."""
-        return self.start if self.start and not self.has_learned else self._learner.network()
+        return self.start if self.start and not self.has_learned else self._sharing.whole(self._learner.network())
 
     def update(self, episodes: Sequence[Trajectory], new_steps: int, run_steps: int, check: Callable[[], None]) -> None:
         """Make as many updates as `new_steps` new steps earn. `check` is called every few milliseconds.
@@ -103,7 +104,7 @@ class Agent:
         learner, batch = self._learner, self._batch(episodes)
         learner.expect_return(float(batch.reward.mean()) / (1 - learner.gamma))
         if self.start:
-            learner.adopt(self.start, batch.observation)
+            learner.adopt(self._sharing.part(self.start), batch.observation)
             learner.actor_frozen = True  # a critic that knows nothing yet would undo what the policy knows
             self._take_gradient_steps(episodes, [self.settings.learning_rate] * CRITIC_HEAD_START_ROUNDS, check)
             learner.actor_frozen = False

@@ -11,6 +11,7 @@ import numpy as np
 
 from servo_rl.backend import Array, Mask
 from servo_rl.env.rollout import Integers, Trajectory
+from servo_rl.learning.sharing import Sharing
 from servo_rl.tasks import Task
 from servo_rl.tasks.base import Observation
 
@@ -39,9 +40,11 @@ class Hindsight:
         like: The task that is being learned.
         transitions: About how many each call makes.
         rng: Draws the other goals.
+        sharing: Makes a transition of each joint's step, if it has a copy for each.
     """
 
-    def __init__(self, like: Task, transitions: int, rng: np.random.Generator) -> None:
+    def __init__(self, like: Task, transitions: int, rng: np.random.Generator, sharing: Sharing | None = None) -> None:
+        self._sharing = sharing or Sharing()
         rigs = -(-transitions // (like.judged_steps.stop - 1))
         self._task, self._goal_source = (like.spawn(rigs) for _ in range(2))
         self._goal_source.training = True
@@ -50,7 +53,7 @@ class Hindsight:
         self._goals_vary = bool(np.ptp(like.draw_goal(rng, 2), axis=0).any())
 
     def relabel(self, episodes: Sequence[Trajectory]) -> Transitions:
-        task = self._task
+        task, sharing, rows = self._task, self._sharing, self._task.rigs * self._sharing.copies
         distinct, places = np.unique(self._rng.integers(len(episodes), size=task.rigs), return_inverse=True)
         batch = Trajectory.joined([episodes[index] for index in distinct]).select(places)
         if task.open_loop:
@@ -59,24 +62,27 @@ class Hindsight:
         if task.goal_size is None:
             goal_rad = self._other_goals(batch) if self._goals_vary else batch.goal_rad
         task.begin(self._every_rig, batch.reading(0), self._rng, goal_rad[0])
-        observation, running, steps, usable = task.observe(), self._every_rig, [], []
+        observation, running, steps, usable = sharing.observations(task.observe()), self._every_rig, [], []
         for step in range(1, len(batch.action)):
             action, possible = self._action_behind(batch.request[step], batch.action[step])
             task.advance(action, batch.reading(step), goal_rad[step])
-            steps.append(Transitions(observation, action, task.observe(), task.terminated(), task.reward()))
-            unrecorded = np.isnan(batch.effort[step]).any(axis=1) & np.isnan(steps[-1].reward)
-            usable.append(running & possible & ~unrecorded & (step <= batch.lengths))
-            observation, running = steps[-1].next_observation, running & ~steps[-1].terminated
+            reached, terminated, reward = sharing.observations(task.observe()), task.terminated(), task.reward()
+            outcome = reached, sharing.each(terminated), sharing.rewards(task, reward)
+            steps.append(Transitions(observation, action.reshape(rows, -1), *outcome))
+            unrecorded = np.isnan(batch.effort[step]).any(axis=1) & np.isnan(reward)
+            recorded = sharing.each(running & ~unrecorded & (step <= batch.lengths))
+            usable.append(recorded & possible.reshape(rows, -1).all(axis=1))
+            observation, running = reached, running & ~terminated
         return Transitions._make(map(np.concatenate, zip(*steps, strict=True))).only(np.concatenate(usable))
 
     def _action_behind(self, request: Array, recorded: Array) -> tuple[Array, Mask]:
-        """The action that makes this request under the new goal, and whether there is one."""
+        """The action that makes this request under the new goal, and for each joint whether there is one."""
         task = self._task
         same = np.isclose(task.request(recorded), request)
         if task.action_size != task.joints:
             same = np.asarray(same.all(axis=1, keepdims=True))
         action = np.where(same, recorded, task.action_for(request).clip(-1, 1))
-        return action, np.asarray(np.isclose(task.request(action), request).all(axis=1))
+        return action, np.isclose(task.request(action), request)
 
     def _other_goals(self, batch: Trajectory) -> Array:
         rng, task = self._rng, self._task
