@@ -41,7 +41,12 @@ __all__ = [
 _SLOW_TO_IMPORT = {"Bench": "servo_rl.bench:Bench", "Policy": "servo_rl.policy:Policy"}
 
 for _name in ("Reach", "Settle", "Track", "SwingUp", "Arm"):
-    gymnasium.register(f"Servo{_name}-v0", "servo_rl.env.gym:ServoEnv", kwargs={"task": _name.lower()})
+    gymnasium.register(
+        f"Servo{_name}-v0",
+        "servo_rl.env.gym:ServoEnv",
+        vector_entry_point="servo_rl.env.vector:make_vector_env",
+        kwargs={"task": _name.lower()},
+    )
 
 
 def load_bench(path: Path | str) -> "Bench":

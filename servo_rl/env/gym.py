@@ -1,6 +1,5 @@
 """One rig as a Gymnasium env."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,6 +12,7 @@ from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
 from servo_rl.env.backends import open_backend
 from servo_rl.env.batch_env import BatchEnv
+from servo_rl.env.success import SuccessJudge
 from servo_rl.env.window import Window, window_available
 from servo_rl.errors import SetupError, suggest
 from servo_rl.servos.control import Control
@@ -33,6 +33,30 @@ def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box[Any], gymnasium.spaces.B
     bound = task.policy_interface.bound
     observations = gymnasium.spaces.Box(-bound, bound, (len(task.layout()),))
     return observations, gymnasium.spaces.Box(-1.0, 1.0, (task.action_size,))
+
+
+def goal_from(task: Task, options: dict[str, Any], near_rad: Array | None) -> Array | None:
+    """The goal that the options of a `reset` name, for a task of one rig."""
+    keys = ["goal_deg", "goal_m"] if task.goal_size is None else ["goal"]
+    if unknown := options.keys() - keys:
+        raise SetupError(f"Unknown reset option {min(unknown)!r}. {suggest(min(unknown), keys)}")
+    if len(options) > 1:
+        raise SetupError("Give a goal as goal_deg or as goal_m, not as both.")
+    if "goal_m" in options:
+        return task.goal_from_point(options["goal_m"], near_rad)
+    return task.goal_from_degrees(options[keys[0]]) if options else None
+
+
+def infos_of(batch_env: BatchEnv) -> dict[str, Any]:
+    """Each key of `info`, with a row for each rig. Angles are rounded, so that a goal of 30 comes back as 30."""
+    task, command = batch_env.task, batch_env.reading.command
+    angles_deg = np.degrees([task.angle_rad, task.goal_rad]).round(DEGREE_DIGITS)
+    angle_deg, goal_deg = angles_deg[..., 0] if task.joints == 1 else angles_deg
+    limited = np.logical_or.reduce(task.own(command.limited), axis=1) if command else np.zeros(task.rigs, bool)
+    infos = {"angle_deg": angle_deg, "goal_deg": goal_deg, "limited": limited}
+    if isinstance(task, Arm):
+        infos |= {"tip_m": task.tip_m, "goal_m": task.goal_m}
+    return infos | {"goal": task.goal.copy()} if task.goal_size else infos
 
 
 class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
@@ -66,7 +90,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         policy: Any = None,
         mock_bus: "EmulatedBus | None" = None,
     ) -> None:
-        task_class = _class_of(task)
+        task_class = find_task(task)
         bench = choose_bench(bench, task_class.builtin_bench, backend, port)
         self.task: Task = policy.task_for(bench, task_class, control) if policy else task_class(bench, control)
         self.observation_space, self.action_space = spaces_of(self.task)
@@ -80,7 +104,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         self.metadata = {"render_modes": modes, "render_fps": bench.rate_hz}
         self._given_task, self._backend_name, self._bench, self._randomise = task, backend, bench, randomise
         self._has_own_rig = backend != "servo" and mock_bus is None
-        self._rig_rng = np.random.default_rng()
+        self._rig_rng, self._judge = np.random.default_rng(), SuccessJudge(self.task)
         self._goal_rad: Array | None = None  # from `set_goal`
         self._attach(self._open_backend(mock_bus))
 
@@ -96,7 +120,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         try:
             super().reset(seed=seed)
             options = options or {}
-            goal_rad = self._goal_from(options, None)  # a bad one is refused before anything moves
+            goal_rad = goal_from(self.task, options, None)  # a bad one is refused before anything moves
             if seed is not None:
                 self._rig_rng.bit_generator.state = np.random.PCG64([seed, 1]).state
             self._batch_env.rng = self.np_random
@@ -116,7 +140,8 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         try:
             observations, reward, terminated, truncated = self._batch_env.step(action, self._goal_rad)
             observation = observations[0].view(self._dtype)
-            return observation, float(reward[0]), bool(terminated[0]), bool(truncated[0]), self._info()
+            info = self._info(ended=bool(terminated[0] or truncated[0]))
+            return observation, float(reward[0]), bool(terminated[0]), bool(truncated[0]), info
         except BaseException:
             self._cut_torque()
             raise
@@ -129,7 +154,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         self._check_open()
         if not self._started:
             raise gymnasium.error.ResetNeeded("Call reset before set_goal.")
-        goal_rad = self._goal_from(goal, self.task.goal_rad if self._goal_rad is None else self._goal_rad)
+        goal_rad = goal_from(self.task, goal, self.task.goal_rad if self._goal_rad is None else self._goal_rad)
         if goal_rad is None:
             raise SetupError("set_goal needs a goal, such as goal_deg=30.")
         self._goal_rad = goal_rad
@@ -161,22 +186,12 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         contents, progress = state.pop("task"), state.pop("progress", None)
         vars(self).update(state)
-        self.task = object.__new__(_class_of(self._given_task))
+        self.task = object.__new__(find_task(self._given_task))
         vars(self.task).update(contents)
         backend, reading = progress or (self._open_backend(), None)
         self._attach(backend)
         if reading:
             self._batch_env.reading, self._started = reading, True
-
-    def _goal_from(self, options: dict[str, Any], near_rad: Array | None) -> Array | None:
-        keys = ["goal_deg", "goal_m"] if self.task.goal_size is None else ["goal"]
-        if unknown := options.keys() - keys:
-            raise SetupError(f"Unknown reset option {min(unknown)!r}. {suggest(min(unknown), keys)}")
-        if len(options) > 1:
-            raise SetupError("Give a goal as goal_deg or as goal_m, not as both.")
-        if "goal_m" in options:
-            return self.task.goal_from_point(options["goal_m"], near_rad)
-        return self.task.goal_from_degrees(options[keys[0]]) if options else None
 
     def _open_backend(self, mock_bus: "EmulatedBus | None" = None) -> Backend:
         rng = self._rig_rng if self._randomise else None
@@ -208,27 +223,10 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
             self._camera = Camera(self._bench.mechanism)
         return self._camera.picture(self.task.pose_rad[0], self.task.whole_pose(self.task.goal_rad)[0])
 
-    def _info(self) -> dict[str, Any]:
+    def _info(self, *, ended: bool = False) -> dict[str, Any]:
         if self._window:
             before_s, self._shown_s = self._shown_s, self._batch_env.reading.time_s
             self._window.show(self._picture(), self._shown_s - before_s)
-        command = self._batch_env.reading.command
-        info = {
-            "angle_deg": _degrees(self.task.angle_rad),
-            "goal_deg": _degrees(self.task.goal_rad),
-            "limited": bool(command and np.count_nonzero(self.task.own(command.limited))),
-        }
-        if isinstance(self.task, Arm):
-            info |= {"tip_m": self.task.tip_m[0], "goal_m": self.task.goal_m[0]}
-        return info | {"goal": self.task.goal[0].copy()} if self.task.goal_size else info
-
-
-def _class_of(task: str | type[Task]) -> type[Task]:
-    return find_task(task) if isinstance(task, str) else task
-
-
-def _degrees(angle_rad: Array) -> float | Array:
-    """Rounded, so that a goal of 30 comes back from radians as 30."""
-    if angle_rad.size == 1:
-        return round(math.degrees(angle_rad[0, 0]), DEGREE_DIGITS)
-    return np.asarray(np.degrees(angle_rad[0]).round(DEGREE_DIGITS))
+        self._judge.record(self.task)
+        info = {key: rows.item() if rows.ndim == 1 else rows[0] for key, rows in infos_of(self._batch_env).items()}
+        return info | {"is_success": bool(self._judge.succeeded(self.task, np.ones(1, bool))[0])} if ended else info

@@ -1,8 +1,10 @@
 """Every rig of a simulator as one SB3 `VecEnv`."""
 
 import time
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
@@ -10,6 +12,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from servo_rl.backend import Array, Mask
 from servo_rl.env.batch_env import BatchEnv
+from servo_rl.env.success import SuccessJudge
+from servo_rl.env.vector import ServoVectorEnv
+from servo_rl.errors import SetupError
 from servo_rl.learning.sharing import Sharing
 from servo_rl.policy import Floats
 from servo_rl.tasks.checker import checked_reward
@@ -40,6 +45,7 @@ class RigVecEnv(VecEnv):
     """
 
     render_mode = None
+    _rig_rng: np.random.Generator | None = None  # draws randomised rigs, if a seed is to fix them
 
     def __init__(
         self,
@@ -58,44 +64,67 @@ class RigVecEnv(VecEnv):
         self._lengths = self._first_lengths.copy()
         envs = task.rigs * self.sharing.copies
         self._returns, self._steps = np.zeros(envs), np.zeros(envs, int)  # of each one's episode so far
+        self._succeeded = np.zeros(task.rigs, bool)  # each one's last episode
         self._started_s = time.monotonic()
         super().__init__(envs, *self.sharing.spaces(task))
+
+    @classmethod
+    def make(cls, env_id: str, n_envs: int, **options: Any) -> "RigVecEnv":
+        """From the arguments of `gymnasium.make_vec`, on a simulator."""
+        envs = gymnasium.make_vec(env_id, n_envs, **options)
+        if not isinstance(envs, ServoVectorEnv):
+            envs.close()
+            raise SetupError(
+                "Only a simulator is batched. For a servo or the mock, give SB3 the env of gymnasium.make."
+            )
+        made = cls(envs.batch_env)
+        made.observation_space, made._rig_rng = envs.single_observation_space, envs.rig_rng
+        return made
+
+    @cached_property
+    def _judge(self) -> SuccessJudge:
+        return SuccessJudge(self.batch_env.task)
 
     def reset(self) -> Floats:
         if self._seeds[0] is not None:
             self.batch_env.rng = np.random.default_rng(self._seeds[0])
+            if self._rig_rng:
+                self._rig_rng.bit_generator.state = np.random.PCG64([self._seeds[0], 1]).state
         self._reset_seeds()
         self._lengths = self._first_lengths.copy()
         self._returns[:] = self._steps[:] = 0
         return self.sharing.observations(self.batch_env.reset(goal_rad=self._goal_rad))
 
-    def advance(self, actions: Floats) -> Outcome:
+    def advance(self, actions: Floats, *, judged: bool = False) -> Outcome:
         task, sharing = self.batch_env.task, self.sharing
         reached, reward, terminated, _ = self.batch_env.step(actions)
         reached = sharing.observations(reached)
         reward = sharing.rewards(task, checked_reward(task, reward)) * self.reward_scale
         truncated = (task.steps >= self._lengths) & ~terminated
         observation, done = reached, terminated | truncated
+        if judged:
+            self._judge.record(task)
         if done.any():
+            if judged:
+                self._succeeded[done] = self._judge.succeeded(task, done)
             self._lengths[done] = self._length
             observation = sharing.observations(self.batch_env.reset(done, goal_rad=self._goal_rad))
-        return Outcome(
-            observation, reached, reward.astype(np.float32), sharing.each(terminated), sharing.each(truncated)
-        )
+        return Outcome(observation, reached, reward.astype(np.float32), *map(sharing.each, (terminated, truncated)))
 
     def step_async(self, actions: Floats) -> None:
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        outcome = self.advance(self._actions)
-        done = outcome.terminated | outcome.truncated
+        self._judge.record(self.batch_env.task)  # the first row of each episode that has just begun
+        outcome = self.advance(self._actions, judged=True)
+        done, succeeded = outcome.terminated | outcome.truncated, self.sharing.each(self._succeeded)
         self._returns += outcome.reward
         self._steps += 1
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": each} for each in outcome.truncated.tolist()]
         for rig in np.flatnonzero(done):
             elapsed_s = time.monotonic() - self._started_s
             infos[rig]["episode"] = {"r": float(self._returns[rig]), "l": int(self._steps[rig]), "t": elapsed_s}
-            infos[rig]["terminal_observation"] = outcome.reached[rig]
+            infos[rig] |= {"terminal_observation": outcome.reached[rig], "is_success": bool(succeeded[rig])}
             self._returns[rig] = self._steps[rig] = 0
         return outcome.observation, outcome.reward, done, infos
 
