@@ -116,7 +116,10 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
             endings = _masked({"is_success": np.zeros(self.num_envs, bool)}, ended)
             endings["is_success"][ended] = self._judge.succeeded(self.task, ended)
         if mode is AutoresetMode.SAME_STEP and ended.any():
-            final = {"final_obs": np.full(self.num_envs, None), "final_info": _masked(infos, ended) | endings}
+            final: dict[str, Any] = {
+                "final_obs": np.full(self.num_envs, None),
+                "final_info": _masked(infos, ended) | endings,
+            }
             for rig in np.flatnonzero(ended):
                 final["final_obs"][rig] = observation[rig].view(self._dtype)
             endings, self._ended = _masked(final, ended), ~everyone
@@ -127,7 +130,7 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
         infos = _masked(infos, everyone) | endings
         return observation.view(self._dtype), np.where(waiting, 0.0, reward), terminated, truncated, infos
 
-    def render(self) -> tuple[Image, ...] | None:  # type: ignore[override]
+    def render(self) -> tuple[Image, ...] | None:
         if self.render_mode is None:
             return None
         from servo_rl.env.picture import Camera
