@@ -22,7 +22,7 @@ LINK = {"mass_kg": 0.1, "length_m": 0.1}
 SIX_JOINTS = [LINK | {"vertical": vertical} for vertical in (False, True, True, True, False, True)]
 
 
-def _least_s(call):
+def least_s(call):
     """The first repeat also compiles."""
     return min(timeit.repeat(call, timer=time.process_time, number=3, repeat=10)) / 3
 
@@ -40,7 +40,7 @@ def _simulator(backend, loads):
 
 def _rate(backend, loads):
     rigs = _simulator(backend, loads)
-    return RIGS * STEPS / _least_s(lambda: rigs.advance(STEPS * 0.005))
+    return RIGS * STEPS / least_s(lambda: rigs.advance(STEPS * 0.005))
 
 
 def _bare_mujoco_rate():
@@ -56,7 +56,7 @@ def _bare_mujoco_rate():
     option = '<option timestep="0.005"><flag contact="disable"/></option>'
     model = mujoco.MjModel.from_xml_string(f"<mujoco>{option}<worldbody>{bodies}{'</body>' * 6}</worldbody></mujoco>")
     batch = Batch(model, RIGS, nthread=1)
-    return RIGS * STEPS / _least_s(lambda: batch.step(nstep=STEPS))
+    return RIGS * STEPS / least_s(lambda: batch.step(nstep=STEPS))
 
 
 def _fit_rates():
@@ -84,7 +84,7 @@ def _fit_rates():
     firmware = LoopSettings(float(POSITION), 3.0, 0.0, 0.0, 3.0, 0.0, 5.0)
     plain = servos, loads, np.zeros(LANES, STATE), firmware, script.commands, np.zeros((2, LANES))
     steps = LANES * len(script.commands)
-    return steps / _least_s(lambda: predict(script, candidates)), steps / _least_s(lambda: on_records(*plain))
+    return steps / least_s(lambda: predict(script, candidates)), steps / least_s(lambda: on_records(*plain))
 
 
 def _rates():
