@@ -25,7 +25,9 @@ def measure() -> list[Row]:
     rng, shape = np.random.default_rng(0), (RIGS, 6)
     rigs = open_backend("fast", so101(), "position", rigs=RIGS, randomise=rng).simulator
     rigs.send(goals_rad := rng.uniform(0, 1, shape), np.full(shape, 0.5))
-    model = mujoco.MjModel.from_xml_path(str(Path(os.environ["SERVO_RL_TEST_DATA"], "robots/so101/so101_new_calib.xml")))
+    model = mujoco.MjModel.from_xml_path(
+        str(Path(os.environ["SERVO_RL_TEST_DATA"], "robots/so101/so101_new_calib.xml"))
+    )
     model.opt.timestep = MAX_STEP_S
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
     batch = Batch(model, RIGS, nthread=1)

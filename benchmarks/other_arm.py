@@ -35,7 +35,9 @@ def measure(seeds=SEEDS) -> list[Row]:
         policy_mm, stock_mm = (
             median(getattr(each, who).tip_error_mm for each in results) for who in ("policy", "stock")
         )
-        measured = f"at least {least:.0%}; the tip {policy_mm:.1f} mm off, and {stock_mm:.1f} mm with the stock controller"
+        measured = (
+            f"at least {least:.0%}; the tip {policy_mm:.1f} mm off, and {stock_mm:.1f} mm with the stock controller"
+        )
         rows.append(Row(f"... success in `{engine}`", measured, "at least 90%", least >= WORTH_TRYING.success_rate))
     return rows
 

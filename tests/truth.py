@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from servo_rl.backend import Array, Reading
+from servo_rl.bench import Bench
 from servo_rl.emulator import EmulatedBus
 from servo_rl.env.backends import closing, open_backend
 from servo_rl.env.batch_env import BatchEnv
@@ -20,13 +21,19 @@ class Truth(NamedTuple):
 
 
 def true_episodes(
-    bus: EmulatedBus, task: Task, actor: Actor | None, count: int, seed: int, goal_rad: Array | None = None
+    bus: EmulatedBus,
+    task: Task,
+    actor: Actor | None,
+    count: int,
+    seed: int,
+    goal_rad: Array | None = None,
+    bench: Bench | None = None,
 ) -> Truth:
-    """New episodes from the task's own start poses. No actor means the stock controller."""
+    """New episodes from the task's own start poses. No actor means the stock controller. `bench` has other gains."""
     truth = task.spawn(1)
     misses, goal_travel_rad = np.zeros((task.judged_steps.stop, count)), 0.0
     bus.reset_stats()
-    with closing(open_backend("mock", task.bench, task.control, mock_bus=bus)) as backend:
+    with closing(open_backend("mock", bench or task.bench, task.control, mock_bus=bus)) as backend:
         batch_env = BatchEnv(task, backend, seed=seed + UNSEEN_SEEDS)
         for episode in range(count):
             batch_env.reset(goal_rad=goal_rad)
@@ -34,7 +41,8 @@ def true_episodes(
                 earlier_goal_rad = task.goal_rad.copy()
                 control_step(batch_env, actor)
                 goal_travel_rad += np.abs(task.goal_rad - earlier_goal_rad).sum()
-                truth.advance(task.action, Reading.idle(bus.angle_rad[None], bus.speed_rad_s[None]), task.goal_rad)
+                angle_rad = bus.angle_rad + bus.zero_errors_rad  # no controller can know of a wrong zero
+                truth.advance(task.action, Reading.idle(angle_rad[None], bus.speed_rad_s[None]), task.goal_rad)
                 misses[step, episode] = truth.miss()[0]
         travel_ratio = bus.stats.travel_rad.sum() / goal_travel_rad if goal_travel_rad else np.nan
     return Truth(misses[task.judged_steps], travel_ratio)

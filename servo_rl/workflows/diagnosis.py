@@ -26,7 +26,9 @@ def diagnose(task: Task, bench: Bench, result: Comparison) -> str | None:
     response = response_of(bench)
     shares = np.random.default_rng(0).uniform(-1, 1, (POSES, task.joints))
     shares[:2] = [[-1], [1]]
-    poses_rad = task.whole_pose(task.centre_rad + task.goal_fraction * task.half_range_rad * shares, bench.resting_rad)
+    angles_rad = task.centre_rad + task.goal_fraction * task.half_range_rad * shares
+    angles_rad = np.where(task.possible(angles_rad)[:, None], angles_rad, task.home_rad)
+    poses_rad = task.whole_pose(angles_rad, bench.resting_rad)
     load_duty = task.own(np.abs(response.holding_duty(poses_rad)))
     for index, place in enumerate(task.moved):
         joint, own = bench.joints[place], response.of_joint(place)
