@@ -52,6 +52,7 @@ class Motion(Event):
     angle_deg: list[float]
     goal_deg: list[float]
     range_deg: list[list[float] | None]
+    simulated: bool = False  # an arm stays under torque while its policy learns in a simulator
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Score(Event):
     mean_miss: float | None = None
     stock_miss: float | None = None
     mean_return: float | None = None
+    episodes: int | None = None  # behind the success rate
 
     @property
     def errors(self) -> tuple[float, float | None]:

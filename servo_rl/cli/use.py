@@ -12,6 +12,7 @@ import servo_rl
 from servo_rl.api.options import Port
 from servo_rl.cli.options import Json, flags_of
 from servo_rl.cli.session import session
+from servo_rl.errors import SetupError
 
 
 @flags_of(servo_rl.evaluate)
@@ -44,14 +45,21 @@ def run(as_json: Json = False, **flags: Any) -> None:
             say(f"By the encoders, the tip is {result.tip_error_mm:.1f} mm from its goal.")
 
 
-def wear(bench: Annotated[Path, Option(help="Bench file.")], port: Port = None, as_json: Json = False) -> None:
-    """Show each servo's wear so far, and what is left of today's budget."""
+def wear(
+    bench: Annotated[Path | None, Option(help="Bench file. Without one, every servo on record.")] = None,
+    port: Port = None,
+    as_json: Json = False,
+) -> None:
+    """Show each servo's wear by day, and what is left of today's budget."""
     with session(as_json) as command:
         from servo_rl.bench.file import load_bench
-        from servo_rl.safety.wear_record import wear_summary
-        from servo_rl.ui.results import say, wear_table
+        from servo_rl.safety.wear_record import known_wear, wear_summary
+        from servo_rl.ui.results import say
+        from servo_rl.ui.wear import wear_tables
 
-        loaded = load_bench(bench, twins=False)
-        command.output["servos"] = wear_summary(replace(loaded, port=port or loaded.port))
+        if port and not bench:
+            raise SetupError("--port says where a bench is plugged in. Add --bench, or leave both out.")
+        loaded = bench and load_bench(bench, twins=False)
+        command.output["servos"] = wear_summary(replace(loaded, port=port or loaded.port)) if loaded else known_wear()
     if not as_json:
-        say(*(wear_table(name, figures) for name, figures in command.output["servos"].items()))
+        say(*wear_tables(command.output["servos"]))

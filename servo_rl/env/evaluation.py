@@ -53,6 +53,7 @@ class Evaluation:
     interventions: float
     action_jitter: float
     simulated: bool  # the stock controller can be, even beside a policy that ran on a servo
+    moved: list[int] = field(repr=False)  # the servos that the trajectory's joints are, by their place in the bench
     successes: Mask = field(repr=False)
     score: EpisodeScore = field(repr=False)
     trajectory: Trajectory = field(repr=False)
@@ -118,6 +119,7 @@ def evaluate(task: Task, played: Rollout, stock_misses: Array | None = None, *, 
         interventions=float(score.interventions.mean()),
         action_jitter=float(score.jitter.mean()),
         simulated=simulated,
+        moved=list(task.moved),
         successes=successes,
         score=score,
         trajectory=played.trajectory,
@@ -212,7 +214,9 @@ def learning_curve_point(
     """The mean of `recent` evaluations, as an event."""
     figures = [(each.success_rate, each.mean_error_deg, each.mean_miss, each.mean_return) for each in recent]
     success_rate, error_deg, miss, mean_return = np.mean(figures, axis=0).tolist()
-    score = Score(steps, seconds, success_rate, error_deg, stock_error_deg)
+    score = Score(
+        steps, seconds, success_rate, error_deg, stock_error_deg, episodes=sum(each.episodes for each in recent)
+    )
     if recent[0].own_miss:
         score = replace(score, mean_miss=miss, stock_miss=stock_miss)
     return replace(score, mean_return=mean_return) if recent[0].own_reward else score

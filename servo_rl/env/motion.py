@@ -32,7 +32,7 @@ class MotionReporter:
             None if j.continuous else [math.degrees(j.low_rad), math.degrees(j.high_rad)] for j in joints
         ]
 
-    def report(self, angle_rad: Array, goal_rad: Array) -> None:
+    def report(self, angle_rad: Array, goal_rad: Array, *, simulated: bool = False) -> None:
         if not self._event_bus.watched:
             return
         self._ticks += 1
@@ -42,4 +42,4 @@ class MotionReporter:
         if events_left and self._ticks % self._ticks_per_event == 0:
             self._event_bus.motion_burst = ends_s, events_left - 1
             angle_deg, goal_deg = np.degrees([angle_rad[0], goal_rad[0]]).round(2).tolist()
-            self._event_bus.emit(Motion(self._names, angle_deg, goal_deg, self._ranges_deg))
+            self._event_bus.emit(Motion(self._names, angle_deg, goal_deg, self._ranges_deg, simulated))

@@ -10,16 +10,18 @@ from servo_rl.mechanism.loads import radial
 
 PIXELS, OVERSAMPLING = 320, 2
 MARGIN = 1.15  # the picture's half-width over the rig's reach
+LIFT = 0.25  # of the reach, for a rig on a table
 BARE_LINK_M = 0.1
 OBLIQUE = (0.45, -0.8, 0.4)  # towards the camera, for a rig that does not move in one plane
 BASE_RGB, LINK_RGBS, EDGE_RGB = (90, 90, 96), ((242, 140, 38), (250, 180, 90)), (50, 40, 30)
+TABLE_RGB, TABLE_EDGE_RGB = (238, 234, 226), (205, 200, 190)
 GOAL_RGB, GOAL_EDGE_RGB = (90, 205, 125), (40, 160, 80)
 
 
 class Camera:
     """Looks along a flat rig's first shaft, from the side where positive angles are anticlockwise."""
 
-    def __init__(self, mechanism: Mechanism) -> None:
+    def __init__(self, mechanism: Mechanism, table_m: float | None = None) -> None:
         self._mechanism = mechanism
         is_flat = np.allclose(np.cross(mechanism.axes, mechanism.axes[0]), 0.0) and not mechanism.slides_m.any()
         towards = mechanism.axes[0] if is_flat else np.divide(OBLIQUE, np.linalg.norm(OBLIQUE))
@@ -30,12 +32,19 @@ class Camera:
         spans_m = np.linalg.norm(mechanism.offsets_m, axis=1) * (np.array(mechanism.parents) != BASE)
         out_m = spans_m @ mechanism.carries
         reach_m = max(out_m[link] + np.linalg.norm(each, axis=1).max() for link, each in self._shapes if link != BASE)
-        self._half_width_m = MARGIN * reach_m
+        self._half_width_m, self._table_m = MARGIN * reach_m, None
+        if table_m is not None:  # nothing goes below it, so the picture moves up and closes in
+            turn = np.linspace(0, 2 * np.pi, 48)
+            disc_m = np.column_stack([np.cos(turn), np.sin(turn), 0 * turn]) * reach_m
+            self._table_m = disc_m + np.array([*self._centre_m[:2], table_m])
+            self._centre_m, self._half_width_m = self._centre_m + LIFT * reach_m * up, reach_m
 
     def picture(self, pose: Array, goal: Array) -> Image:
         size = PIXELS * OVERSAMPLING
         picture = Pillow.new("RGB", (size, size), "white")
         pen = ImageDraw.Draw(picture)
+        if self._table_m is not None:
+            pen.polygon(_outline(self._pixels(self._table_m, size)), TABLE_RGB, TABLE_EDGE_RGB)
         for link, points in self._seen(goal, size):
             if link != BASE:
                 pen.polygon(_outline(points), GOAL_RGB, GOAL_EDGE_RGB)
@@ -49,8 +58,11 @@ class Camera:
         seen = []
         for link, corners_m in self._shapes:
             points_m = corners_m if link == BASE else corners_m @ rotations[link].T + places_m[link]
-            seen.append((link, ((points_m - self._centre_m) @ self._view.T / self._half_width_m + 1) * size / 2))
+            seen.append((link, self._pixels(points_m, size)))
         return sorted(seen, key=lambda shape: shape[1][:, 2].mean())
+
+    def _pixels(self, points_m: Array, size: int) -> Array:
+        return np.asarray(((points_m - self._centre_m) @ self._view.T / self._half_width_m + 1) * size / 2)
 
 
 def _stand_ins(mechanism: Mechanism) -> list[Shape]:

@@ -135,7 +135,7 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
             return None
         from servo_rl.env.picture import Camera
 
-        self._camera = self._camera or Camera(self.bench.mechanism)
+        self._camera = self._camera or Camera(self.bench.mechanism, self.bench.table_m)
         return tuple(map(self._camera.picture, self.task.pose_rad, self.task.whole_pose(self.task.goal_rad)))
 
     def close_extras(self, **_options: Any) -> None:

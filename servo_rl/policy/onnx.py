@@ -1,6 +1,7 @@
 """A policy's network as an ONNX model: float32 `obs` [batch, inputs] to `actions` [batch, outputs]."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
@@ -10,8 +11,10 @@ import onnx
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from onnx import TensorProto, helper, numpy_helper
 
+from servo_rl.bench import Joint
 from servo_rl.policy import Policy
 from servo_rl.policy.operations import erf
+from servo_rl.tasks import TASKS
 
 FORMAT_VERSION = 1
 OPSET, IR_VERSION = 13, 7  # old enough for any runtime of the last years
@@ -59,9 +62,7 @@ def onnx_model(policy: Policy) -> bytes:
 def _properties(policy: Policy) -> dict[str, str]:
     """Comma-separated text, under mjlab's keys where it has one. Each list has an entry for each number."""
     interface, layout = policy.interface, policy.layout
-    joints = [joint for joint in policy.task_bench.joints if not joint.held] or policy.task_bench.joints
-    if len(policy.task_bench.joints) == interface.actions:
-        joints = policy.task_bench.joints
+    joints = _moved_joints(policy)
     columns: dict[str, list[Any]] = {key: [] for key in ("units", "scales", "offsets", "curves")}
     for name in dict.fromkeys(layout):
         signal = interface.inputs.get(name)  # None for what a user's own `features` adds
@@ -93,6 +94,15 @@ def _properties(policy: Policy) -> dict[str, str]:
         "servo_rl": json.dumps(interface.to_plain()),
     }
     return {key: ",".join(map(str, each)) for key, each in lists.items()} | {k: str(v) for k, v in singles.items()}
+
+
+def _moved_joints(policy: Policy) -> Sequence[Joint]:
+    joints = policy.task_bench.joints
+    if "moves_held_joints" in (policy.overrides or ()):
+        return joints
+    if policy.task in TASKS:
+        return policy.builtin_task()(policy.task_bench, policy.control).own_joints
+    return joints if len(joints) == policy.interface.actions else [joint for joint in joints if not joint.held]
 
 
 @dataclass

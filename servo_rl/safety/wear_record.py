@@ -52,13 +52,34 @@ def add_wear(wear_by_name: Mapping[str, Wear]) -> None:
 
 
 def wear_summary(bench: Bench) -> dict[str, dict[str, Any]]:
-    """By servo name: the totals under Wear's field names, then "today", "budget" and "left" (of today's budget)."""
-    summary = {}
-    for name, entries in _Servos(bench).entries().items():
-        today = _today(entries)
-        daily = {"today": asdict(today), "budget": asdict(bench.budget), "left": budget_left(bench.budget, today)}
-        summary[name] = asdict(sum((entry.wear for entry in entries), Wear())) | daily
-    return summary
+    """By servo name: the keys of `known_wear`, then "budget" and "left" (of today's budget)."""
+    return {
+        name: _totals(entries) | {"budget": asdict(bench.budget), "left": budget_left(bench.budget, _today(entries))}
+        for name, entries in _Servos(bench).entries().items()
+    }
+
+
+def known_wear() -> dict[str, dict[str, Any]]:
+    """For every servo on record: the totals under Wear's field names, "today", and "days" by local date.
+
+    Where servos on several adapters share a name, each one's says where it was.
+    """
+    places: dict[str, dict[str, list[Entry]]] = {}
+    for entry in sorted(read_entries(None, -math.inf, PATIENCE_S)):
+        places.setdefault(entry.name, {}).setdefault(entry.adapter or entry.port or entry.bench_file, []).append(entry)
+    return {
+        f"{name} on {place}" if place and len(by_place) > 1 else name: _totals(entries)
+        for name, by_place in places.items()
+        for place, entries in by_place.items()
+    }
+
+
+def _totals(entries: list[Entry]) -> dict[str, Any]:
+    days: dict[str, Wear] = {}
+    for entry in sorted(entries, key=lambda each: each.day):
+        days[entry.day] = days.get(entry.day, Wear()) + entry.wear
+    history = {"today": asdict(_today(entries)), "days": {day: asdict(wear) for day, wear in days.items()}}
+    return asdict(sum(days.values(), Wear())) | history
 
 
 class WearRecorder:

@@ -21,6 +21,7 @@ from servo_rl.safety.wear import Wear
 
 FORMAT_VERSION = 2
 DAY_S = 86_400
+LATEST_S = 3e10  # every system can give this time a date
 PATIENCE_S, BRIEF_PATIENCE_S = 5.0, 0.1  # for another program's lock
 
 Figure = Annotated[float, Field(strict=True, ge=0, le=1e15)]
@@ -47,6 +48,13 @@ class Entry(NamedTuple):
         figures = {key: getattr(self, key) for key in _FIGURES}
         return Wear(**figures | {"reversals": round(self.reversals)})
 
+    @property
+    def day(self) -> str:
+        """The local date, which for an entry from version 1 is its id. `at_s` may be the next midnight, or wild."""
+        if _noon_s(self.id):
+            return self.id
+        return datetime.date.fromtimestamp(min(max(self.at_s - 1, DAY_S), LATEST_S)).isoformat()
+
 
 _KEY, _FIGURES = Entry._fields[:3], Entry._fields[6:]
 _ENTRY = TypeAdapter(Entry)
@@ -55,6 +63,7 @@ _MERGE = (
     f"INSERT INTO wear VALUES ({', '.join('?' * len(Entry._fields))}) ON CONFLICT (name, at_s, id) DO UPDATE SET "
     + ", ".join(f"{key} = max({key}, excluded.{key})" for key in _FIGURES)
 )
+_NAMES = "SELECT DISTINCT name FROM wear"
 _SELECT = "SELECT * FROM wear WHERE name = ? AND (at_s >= ? OR at_s IS NULL)"
 
 
@@ -70,18 +79,19 @@ def record_path() -> Path:
     return folder / "wear.sqlite"
 
 
-def read_entries(names: Collection[str], since_s: float, patience_s: float) -> list[Entry]:
-    """It writes nothing, so a record that is read-only can be shown."""
+def read_entries(names: Collection[str] | None, since_s: float, patience_s: float) -> list[Entry]:
+    """Of these servos, or of all. It writes nothing, so a record that is read-only can be shown."""
     # The files first: an entry leaves them only once it is in the database.
     entries = [entry for entries in _waiting().values() for entry in entries]
     if os.path.lexists(record_path()):
         with _transaction("DEFERRED", patience_s) as (database, version):
             rows = _rows_of_version_1(database) if version == 1 else []
             if version == FORMAT_VERSION:
-                rows = [row for name in names for row in database.execute(_SELECT, (name, since_s))]
-        entries += [_checked(row, record_path()) for row in rows if row[0] in names]
+                known = [name for (name,) in database.execute(_NAMES)] if names is None else names
+                rows = [row for name in known for row in database.execute(_SELECT, (name, since_s))]
+        entries += [_checked(row, record_path()) for row in rows if names is None or row[0] in names]
     merged: dict[tuple[object, ...], Entry] = {}
-    for entry in (each for each in entries if each.name in names and each.at_s >= since_s):
+    for entry in (each for each in entries if (names is None or each.name in names) and each.at_s >= since_s):
         other = merged.get(key := entry[: len(_KEY)], entry)
         merged[key] = entry._replace(**{each: max(getattr(entry, each), getattr(other, each)) for each in _FIGURES})
     return list(merged.values())

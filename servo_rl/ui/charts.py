@@ -1,6 +1,7 @@
 """Matplotlib figures. None uses pyplot, so none needs a screen."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from servo_rl.events import Score, Trial
 from servo_rl.files import write_atomically
 from servo_rl.policy import Policy
 from servo_rl.ui.maps import policy_maps_of
+from servo_rl.ui.status import ARM_JOINTS
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Each has its own dashes too.
 LINES: tuple[dict[str, Any], ...] = (
@@ -30,6 +32,7 @@ REFERENCE: dict[str, Any] = {"color": "#444444", "linestyle": ":", "linewidth": 
 WIDTH_IN = 10.0
 UNLIKE_LENGTHS = 30  # past this ratio, the shortest curve needs a logarithmic axis to be seen
 SHOWN_EPISODES = 3
+MAPS_ACROSS = 4
 
 
 class Chart(Figure):
@@ -53,16 +56,21 @@ def policy_maps(policies: Mapping[str, Policy]) -> Chart:
     columns = {label: policy_maps_of(policy) for label, policy in policies.items()}
     if not columns or not all(columns.values()):
         raise SetupError("A policy map needs a policy that observes what its built-in task does.")
-    rows = max(map(len, columns.values()))
-    figure = Chart((min(2.6 * len(columns) + 1.2, WIDTH_IN), 2.6 * rows), layout="constrained")
-    grid = figure.subplots(rows, len(columns), squeeze=False)
+    rows, across = max(map(len, columns.values())), len(columns)
+    wraps = across == 1 and rows >= ARM_JOINTS  # one arm's joints go side by side
+    if wraps:
+        rows, across = math.ceil(rows / MAPS_ACROSS), math.ceil(rows / math.ceil(rows / MAPS_ACROSS))
+    figure = Chart((min(2.6 * across + 1.2, WIDTH_IN), 2.6 * rows), layout="constrained")
+    grid = figure.subplots(rows, across, squeeze=False)
     for column, (label, maps) in enumerate(columns.items()):
         grid[0, column].set_title(_literal(label), fontsize=10)
-        for axes, each in zip(grid[:, column], maps, strict=False):
+        for axes, each in zip(grid.flat if wraps else grid[:, column], maps, strict=False):
             extent = (each.x[0], each.x[-1], each.y[0], each.y[-1])
             image = axes.imshow(each.action, "RdBu_r", vmin=-1, vmax=1, origin="lower", extent=extent, aspect="auto")
             axes.set(xlabel=_literal(each.x_name), ylabel=_literal(each.y_name) if column == 0 else "")
             axes.tick_params(labelsize=8)
+    for axes in grid.flat:
+        axes.set_visible(bool(axes.images))
     figure.colorbar(image, ax=grid, label=f"action: {each.action_name}", ticks=[-1, 0, 1], aspect=20 * rows)
     return figure
 
@@ -98,10 +106,20 @@ def learning_curves(curves: Mapping[str, Sequence[Score]]) -> Chart:
 
 
 def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], joints: Sequence[Joint], step_s: float | None) -> Chart:
-    """Angles above and errors below, for each joint. Traces are [episode][step][joint]; a move has no `step_s`."""
-    goals = np.array(goal_deg, float)
+    """Angles above errors, for each joint. Traces are [episode][step][joint]; a move has no `step_s`.
+
+    An arm gets only its first episode, with each joint's error beside its angle.
+    """
+    goals = np.array(goal_deg, float)[: 1 if len(joints) >= ARM_JOINTS else None]
     count, steps, _ = goals.shape
-    figure, flat = _figure(2 * len(joints), count, height_in=3.9 * len(joints), sharex=True, sharey="row")
+    if len(joints) >= ARM_JOINTS:
+        figure, flat = _figure(len(joints), 2, height_in=0.8 + 1.4 * len(joints), sharex=True)
+        for axes in flat[1::2]:  # the last degree is what tells two controllers apart
+            axes.set_yscale("symlog", linthresh=1)
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        flat[-2].set_xlabel("time (s)" if step_s else "move")
+    else:
+        figure, flat = _figure(2 * len(joints), count, height_in=3.9 * len(joints), sharex=True, sharey="row")
     grid, times = np.reshape(flat, (-1, 2, count)), np.arange(steps) * (step_s or 1)
     for joint, episode in np.ndindex(len(joints), count):
         (above, below), goal = grid[joint, :, episode], goals[episode, :, joint]
@@ -134,7 +152,8 @@ def beside_stock(comparison: Comparison, bench: Bench) -> Chart:
         for trace in (policy.goal_rad, policy.angle_rad, stock.angle_rad)
     )
     step_s = None if goal_deg.shape[1] == 2 else bench.period_s
-    return episodes(goal_deg, {"policy": policy_deg, "stock controller": stock_deg}, bench.joints, step_s)
+    joints = [bench.joints[index] for index in comparison.policy.moved]
+    return episodes(goal_deg, {"policy": policy_deg, "stock controller": stock_deg}, joints, step_s)
 
 
 def twin_fit(time_s: Sequence[float], measured_deg: Sequence[float], simulated_deg: Sequence[float]) -> Chart:

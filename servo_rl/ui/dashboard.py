@@ -11,14 +11,15 @@ from rich.style import Style
 from rich.text import Text
 
 from servo_rl.events import Notice, ServoHealth
+from servo_rl.ui.cells import BOLD, NEAR_BUDGET, WARNING, flagged, is_hot, shortened, spent
+from servo_rl.ui.joint_table import joint_table
 from servo_rl.ui.panels import FAINT, OURS, Drawing, learning_panels, motion_panels
 from servo_rl.ui.plain import LEVEL_WORDS
 from servo_rl.ui.plot import TextLine
 from servo_rl.ui.status import RECENT_ENTRIES, RunStatus
-from servo_rl.ui.words import clock, duration, error_words, loop_words, printable
+from servo_rl.ui.words import clock, duration, error_words, loop_words, printable, success_words
 
-BOLD, KEY = Style(bold=True), Style(bold=True, reverse=True)
-WARNING, FAULT = Style(color="yellow", bold=True), Style(color="red", bold=True)
+KEY, FAULT = Style(bold=True, reverse=True), Style(color="red", bold=True)
 BANNERS = {
     "safe": Style(color="green", reverse=True),
     "live": Style(color="yellow", reverse=True),
@@ -28,7 +29,6 @@ LEVEL_STYLES = {"info": None, "warning": WARNING, "fault": FAULT}
 TOP_DOWN = ("banner", "alerts", "stage", "plots", "angles", "servos", "loop", "recent", "gap", "keys")
 FULL_COLUMNS = 78  # below this, the short wordings are used
 PLOT_COLUMNS, PLOT_ROWS = 39, 7  # the least that a plot needs
-NEAR_LIMIT_C, NEAR_BUDGET = 5.0, 0.9
 
 
 def frame(status: RunStatus, hints: dict[str, str], columns: int, rows: int) -> list[str]:
@@ -59,7 +59,7 @@ def _layout(status: RunStatus, hints: dict[str, str], columns: int, rows: int) -
     keep("alerts", _alerts(status, columns)[: max(rows // 2, 1)])
     keep("keys", _keys(hints, columns))
     keep("stage", _stage(status, columns))
-    keep("servos", _servos(status, columns))
+    keep("servos", joint_table(status, columns) if status.is_arm else _servos(status, columns))
     keep("loop", _loop(status, columns))
     keep("plots", _plots(status, columns, room() - max(3, rows // 6)))
     keep("angles", [] if kept["plots"] else _angles(status))
@@ -104,7 +104,7 @@ def _stage(status: RunStatus, columns: int) -> list[TextLine]:
     if status.started and columns >= FULL_COLUMNS:
         figures.append(f"{duration(time.time() - status.started.at_s)} so far")
     right = ", ".join(filter(None, figures)) + " "
-    name = _shortened(name, max(columns - len(right) - 2, 1))
+    name = shortened(name, max(columns - len(right) - 2, 1))
     width = columns - cell_len(name) - len(right) - 5
     bar = [Segment(" " * (width + 4))] if fraction is None or width < 5 else _bar(fraction, width, margin="  ")
     return [[Segment(f" {name}", BOLD), *bar, Segment(right)]]
@@ -122,23 +122,23 @@ def _servos(status: RunStatus, columns: int) -> list[TextLine]:
 
 
 def _servo(servo: ServoHealth, name_columns: int, columns: int) -> TextLine:
-    name = set_cell_size(_shortened(printable(servo.name), name_columns), name_columns)
+    name = set_cell_size(shortened(printable(servo.name), name_columns), name_columns)
     line = [
         Segment(f" {name}  ", BOLD),
-        _flagged(f"{servo.temp_c:.0f} of {servo.max_temp_c:.0f} °C", _is_hot(servo), 14),
+        flagged(f"{servo.temp_c:.0f} of {servo.max_temp_c:.0f} °C", is_hot(servo), 14),
         Segment(f"{servo.supply_v:.1f} V".ljust(8) + f"{abs(servo.effort):.0%}".ljust(8)),
-        _flagged(f"{servo.travel_today_deg:,.0f}° of {servo.travel_budget_deg:,.0f}°", _spent(servo) > NEAR_BUDGET, 23),
+        flagged(f"{servo.travel_today_deg:,.0f}° of {servo.travel_budget_deg:,.0f}°", spent(servo) > NEAR_BUDGET, 23),
     ]
-    return line + _bar(_spent(servo), min(columns - Segment.get_line_length(line) - 1, 40))
+    return line + _bar(spent(servo), min(columns - Segment.get_line_length(line) - 1, 40))
 
 
 def _servo_in_brief(servo: ServoHealth, columns: int) -> TextLine:
     figures = [
-        _flagged(f" {servo.temp_c:.0f}°C", _is_hot(servo)),
+        flagged(f" {servo.temp_c:.0f}°C", is_hot(servo)),
         Segment(f" {servo.supply_v:.1f}V effort {abs(servo.effort):.0%}"),
-        _flagged(f" travel {_spent(servo):.0%}", _spent(servo) > NEAR_BUDGET),
+        flagged(f" travel {spent(servo):.0%}", spent(servo) > NEAR_BUDGET),
     ]
-    name = _shortened(printable(servo.name), max(columns - Segment.get_line_length(figures) - 1, 5))
+    name = shortened(printable(servo.name), max(columns - Segment.get_line_length(figures) - 1, 5))
     return [Segment(f" {name}", BOLD), *figures]
 
 
@@ -178,12 +178,12 @@ def _stacked(drawings: list[Drawing], columns: int, rows: int) -> list[TextLine]
 def _angles(status: RunStatus) -> list[TextLine]:
     """What the plots would have said, where they do not fit."""
     lines = []
-    if status.motion:
+    if status.motion and not status.is_arm:
         motion = status.motion[-1]
         for name, angle, goal in zip(motion.names, motion.angle_deg, motion.goal_deg, strict=True):
-            lines.append(f" {_shortened(printable(name), 12)} at {angle:.1f}°, goal {goal:.1f}°")
+            lines.append(f" {shortened(printable(name), 12)} at {angle:.1f}°, goal {goal:.1f}°")
     if status.scores:
-        lines.append(f" {error_words(status.scores[-1])}, success {status.scores[-1].success_rate:.0%}")
+        lines.append(f" {error_words(status.scores[-1])}, {success_words(status.scores[-1])}")
     if status.trials and (trial := status.trials[-1]).best_score is not None:
         lines.append(f" trial {trial.number}, best so far {trial.best_score:.4g}")
     return [[Segment(line)] for line in lines]
@@ -210,22 +210,6 @@ def _wrapped(text: str, columns: int) -> list[str]:
 def _bar(fraction: float, width: int, margin: str = "") -> TextLine:
     full = round(min(fraction, 1) * width)
     return [Segment(margin + "█" * full, OURS), Segment("░" * (width - full) + margin, FAINT)]
-
-
-def _flagged(text: str, near_limit: bool, width: int = 0) -> Segment:
-    return Segment(f"{text}!".ljust(width), WARNING) if near_limit else Segment(text.ljust(width))
-
-
-def _is_hot(servo: ServoHealth) -> bool:
-    return servo.temp_c >= servo.max_temp_c - NEAR_LIMIT_C
-
-
-def _spent(servo: ServoHealth) -> float:
-    return servo.travel_today_deg / servo.travel_budget_deg if servo.travel_budget_deg else 1.0
-
-
-def _shortened(text: str, columns: int) -> str:
-    return text if cell_len(text) <= columns else set_cell_size(text, columns - 1) + "…"
 
 
 def _shares(total: int, count: int) -> list[int]:

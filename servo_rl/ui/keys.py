@@ -16,6 +16,7 @@ POLL_S = 0.05
 ONE_KEY = re.compile(r"\x1b[\[O][0-9;]*[@-~]|.", re.DOTALL)
 ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}
 NUDGES = {"right": (0, NUDGE_DEG), "left": (0, -NUDGE_DEG), "up": (1, NUDGE_DEG), "down": (1, -NUDGE_DEG)}
+CHOICES = {"up": -1, "down": 1}  # of a joint, on an arm
 
 
 def has_keyboard() -> bool:
@@ -44,16 +45,20 @@ def obey(event_bus: EventBus, status: RunStatus, key: str) -> None:
         event_bus.paused.clear()
     elif key == "p":
         event_bus.paused.set()
+    elif key in CHOICES and status.is_arm:
+        status.joint_choice += CHOICES[key]
     # A goal that moved during a pause would make the servo jump when it resumes.
     elif key in NUDGES and status.moves_goal and not event_bus.paused.is_set():
         joint, change_deg = NUDGES[key]
-        event_bus.goal_nudges_deg.append((min(joint, len(status.motion[-1].names) - 1), change_deg))
+        joint = status.chosen_joint if status.is_arm else min(joint, len(status.joint_names) - 1)
+        event_bus.goal_nudges_deg.append((joint, change_deg))
 
 
 def hints(status: RunStatus) -> dict[str, str]:
     """What each key of `obey` does now."""
     shown = {"space": "STOP", "p": "resume" if status.request == "paused" else "pause", "q": "save and quit"}
-    return shown | {"arrows": "move the goal"} if status.moves_goal else shown
+    arrows = {"↑↓": "joint", "←→": "goal"} if status.is_arm else {"arrows": "move the goal"}
+    return shown | arrows if status.moves_goal else shown
 
 
 def _read(keyboard: Keyboard, on_key: Callable[[str], None], finished: threading.Event) -> None:

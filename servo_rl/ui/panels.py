@@ -13,7 +13,7 @@ from rich.text import Text
 from servo_rl.events import Motion, Score, Trial
 from servo_rl.ui.plot import Plot, TextLine
 from servo_rl.ui.status import SIMULATORS, RunStatus
-from servo_rl.ui.words import error_words, printable
+from servo_rl.ui.words import error_words, printable, success_words
 
 OURS, GOAL, LIMIT, FAINT = Style(color="cyan"), Style(color="yellow"), Style(color="red"), Style(dim=True)
 LABEL_COLUMNS = 7
@@ -25,11 +25,17 @@ Drawing = Callable[[int, int], Panel]  # given its columns and rows
 
 
 def motion_panels(status: RunStatus) -> list[Drawing]:
+    """An arm has its table, and gets a plot only of the joint that the arrow keys move."""
     if not status.motion:
         return []
+    joints = [status.chosen_joint] if status.is_arm else range(len(status.motion[-1].names))
+    return [partial(_angle, list(status.motion), joint, is_simulated(status)) for joint in joints]
+
+
+def is_simulated(status: RunStatus) -> bool:
+    """Whether the motion that it holds is a simulator's."""
     put_away = status.state and status.state.torque == "off" and status.state.at_s < status.motion[0].at_s
-    simulated = bool(status.backend in SIMULATORS or put_away or not status.has_armed)
-    return [partial(_angle, list(status.motion), joint, simulated) for joint in range(len(status.motion[-1].names))]
+    return bool(status.backend in SIMULATORS or status.motion[-1].simulated or put_away or not status.has_armed)
 
 
 def learning_panels(status: RunStatus) -> list[Drawing]:
@@ -80,7 +86,7 @@ def _learning(scores: Sequence[Score], columns: int, rows: int) -> Panel:
         plot.rule(stock, "╌", "stock controller", GOAL)
         plot.label(stock, figure(10**stock))
     plot.curve(points, OURS)
-    legend = Text.assemble((f"⠒⠒ {error_words(last)}", OURS), f"  success {last.success_rate:.0%}")
+    legend = Text.assemble((f"⠒⠒ {error_words(last)}", OURS), f"  {success_words(last)}")
     return _panel(plot.lines(LABEL_COLUMNS), f"learning, {last.steps:,} steps", legend)
 
 

@@ -2,7 +2,7 @@
 
 from servo_rl import events
 from servo_rl.ui.status import RunStatus
-from servo_rl.ui.words import error_words, loop_words, trial_words
+from servo_rl.ui.words import error_words, loop_words, success_words, trial_words
 
 STATUS_EVERY_S = 5.0
 LEVEL_WORDS = {"info": "", "warning": "Warning: ", "fault": "FAULT: "}
@@ -69,7 +69,7 @@ def status_line(status: RunStatus) -> str:
         stock = score.errors[1]
         digits = ".2f" if score.mean_miss is None else ".3g"
         error = error_words(score, " deg") + ("" if stock is None else f" (stock {stock:{digits}})")
-        parts.append([f"{score.steps:,} steps", f"success {score.success_rate:.0%}", error])
+        parts.append([f"{score.steps:,} steps", success_words(score), error])
     if status.torque.danger == "live":
         parts += _servo_parts(status)
     return " | ".join(", ".join(filter(None, part)) for part in parts if any(part))
@@ -77,6 +77,8 @@ def status_line(status: RunStatus) -> str:
 
 def _servo_parts(status: RunStatus) -> list[list[str]]:
     parts = []
+    if status.is_arm:
+        return _arm_parts(status)
     if status.motion:
         motion = status.motion[-1]
         joints = zip(motion.names, motion.angle_deg, motion.goal_deg, strict=True)
@@ -85,4 +87,23 @@ def _servo_parts(status: RunStatus) -> list[list[str]]:
         travel = f"travel {servo.travel_today_deg:,.0f} of {servo.travel_budget_deg:,.0f} deg"
         effort = f"effort {abs(servo.effort):.0%}"
         parts.append([f"{servo.name} {servo.temp_c:.0f} C", f"{servo.supply_v:.1f} V", effort, travel])
+    return [*parts, loop_words(status.loop)] if status.loop else parts
+
+
+def _arm_parts(status: RunStatus) -> list[list[str]]:
+    """Of each figure, only the joint that is worst."""
+    parts = []
+    if status.motion:
+        motion = status.motion[-1]
+        errors = (abs(angle - goal) for angle, goal in zip(motion.angle_deg, motion.goal_deg, strict=True))
+        error_deg, name = max(zip(errors, motion.names, strict=True))
+        parts.append([f"furthest from its goal: {name}, by {error_deg:.1f} deg"])
+    if servos := status.servos.values():
+        hottest, busiest = max(servos, key=lambda each: each.temp_c), max(servos, key=lambda each: abs(each.effort))
+        furthest = max(servos, key=lambda each: each.travel_today_deg)
+        travel = f"{furthest.travel_today_deg:,.0f} of {furthest.travel_budget_deg:,.0f} deg"
+        parts += [
+            [f"hottest: {hottest.name} {hottest.temp_c:.0f} C", f"{min(each.supply_v for each in servos):.1f} V"],
+            [f"most effort: {busiest.name} {abs(busiest.effort):.0%}", f"most travel: {furthest.name} {travel}"],
+        ]
     return [*parts, loop_words(status.loop)] if status.loop else parts

@@ -4,8 +4,9 @@ import base64
 import io
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,20 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from servo_rl.backend import BACKENDS, DRIVER_BACKENDS
-from servo_rl.bench.snapshot import from_snapshot, to_snapshot
+from servo_rl.bench import Bench
+from servo_rl.bench.snapshot import from_snapshot
+from servo_rl.env.backends import BackendFactory
+from servo_rl.env.evaluation import Evaluator
 from servo_rl.errors import SetupError
 from servo_rl.files import read_bytes, write_atomically
 from servo_rl.policy import Policy
+from servo_rl.policy.file import FILE_NAME as POLICY_FILE
 from servo_rl.policy.file import load_policy, stages_of
 from servo_rl.ui import charts
+from servo_rl.ui.bench_facts import rig_facts, servo_facts
 from servo_rl.ui.history import History
 from servo_rl.ui.results import PLACES, SIMULATED, error_texts, only_stock_simulated, verdict
-from servo_rl.ui.status import BACKEND_WORDS
+from servo_rl.ui.status import ARM_JOINTS, BACKEND_WORDS
 from servo_rl.ui.words import duration, loop_words, printable
 from servo_rl.workflows.run_folder import RunFolder
 
@@ -34,12 +40,18 @@ UNITS = {"deg": "°", "s": "s", "j": "J", "c": "°C"}
 DAMAGED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError, jinja2.UndefinedError)
 
 
-def write_report(folders: list[Path], out: Path | None = None) -> Path:
-    """By default the file is `report.html` in the folder, or `comparison.html` in the first of several."""
-    opened = [RunFolder.open(path) for path in dict.fromkeys(folders)]
+def write_report(sources: Sequence[Path | Policy], out: Path | None = None) -> Path:
+    """By default the file is `report.html` in the folder, or `comparison.html` in the first of several.
+
+    A policy with no run folder is evaluated in simulation, and its report goes beside its file.
+    """
+    opened = [
+        _opened(each) for each in {each if isinstance(each, Path) else id(each): each for each in sources}.values()
+    ]
     if not opened:
         raise SetupError("A report needs a run folder. Name one made by train or transfer.")
-    out = out or opened[0].path / ("report.html" if len(opened) == 1 else "comparison.html")
+    first, name = opened[0], "report.html" if len(opened) == 1 else "comparison.html"
+    out = out or (first.path.with_suffix(f".{name}") if isinstance(first, _LonePolicy) else first.path / name)
     if out.exists() and not (out.is_file() and SIGNATURE.encode() in read_bytes(out, "report", limit_mb=500)):
         raise SetupError(f"{out} already exists and is not a report, so it was left alone. Choose another --out.")
     try:
@@ -54,6 +66,36 @@ def write_report(folders: list[Path], out: Path | None = None) -> Path:
     return out
 
 
+def _opened(source: Path | Policy) -> RunFolder:
+    if isinstance(source, Policy):
+        return _LonePolicy(Path(source.task), source)
+    alone = source.is_file() or ((source / POLICY_FILE).is_file() and not (source / "run.json").exists())
+    return (
+        _LonePolicy(source.resolve() if not source.name else source, load_policy(source))
+        if alone
+        else RunFolder.open(source)
+    )
+
+
+class _LonePolicy(RunFolder):
+    """A policy, such as an imported one, in the place of a run. Nothing of it is written."""
+
+    def __init__(self, path: Path, policy: Policy) -> None:
+        facts = {"task": policy.task, "own_task": policy.own_task, "control": policy.control}
+        super().__init__(path, {"command": "policy for", **facts})
+        self.policy = policy
+        if not policy.own_task:  # whose code a report never runs
+            evaluator = Evaluator(
+                policy.task_for(policy.bench), policy.bench, BackendFactory("fast"), BACKENDS["fast"].episodes, seed=0
+            )
+            comparison = evaluator.compare(policy.network)
+            self.add_evaluation("fast", comparison)
+            self.update(result={"solved": comparison.policy.solved})
+
+    def update(self, **sections: Any) -> None:
+        self.record |= sections
+
+
 @dataclass(frozen=True)
 class _Run:
     """What the template shows of one folder. A chart is a data URL, or None where the run has nothing for it."""
@@ -66,6 +108,8 @@ class _Run:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "_Run":
+        if isinstance(folder, _LonePolicy):
+            return cls(str(folder.path), folder.record, History(), {"final policy": folder.policy}, [])
         stages, unreadable = {}, []
         for label, path in _stage_files(folder).items():
             try:
@@ -84,10 +128,29 @@ class _Run:
     def final(self) -> Policy | None:
         return next(reversed(self.stages.values()), None)
 
-    @property
-    def bench(self) -> dict[str, Any]:
+    @cached_property
+    def bench(self) -> Bench | None:
         recorded = self.record.get("bench")
-        return recorded if isinstance(recorded, dict) else to_snapshot(self.final.bench) if self.final else {}
+        return from_snapshot(recorded) if isinstance(recorded, dict) else self.final.bench if self.final else None
+
+    @property
+    def bench_facts(self) -> dict[str, Any]:
+        """Those of the rig, and then each servo's under its name."""
+        return {"rig": rig_facts(self.bench), "servos": servo_facts(self.bench)} if self.bench else {}
+
+    @property
+    def cost(self) -> dict[str, float]:
+        """Its steps and seconds. A transfer's are those of all its spells of learning."""
+        result, lasts = self.section("result"), [scores[-1] for scores in self.history.curves.values()]
+        return {key: result.get(key) or sum(getattr(last, key) for last in lasts) for key in ("steps", "seconds")}
+
+    def choices(self) -> dict[str, str]:
+        """All that a user may have chosen otherwise, as rows."""
+        keys = ("command", "task", "own_task", "backend", "control", "algo", "seed", "goal_deg", "settings", "versions")
+        facts = self.bench_facts
+        return dict(_flattened({key: self.record.get(key) for key in keys} | facts.get("rig", {}))) | dict(
+            _flattened(facts.get("servos"))
+        )
 
     @property
     def place(self) -> str | None:
@@ -103,7 +166,8 @@ class _Run:
         return _data_url(charts.learning_curves(self.history.curves)) if self.history.curves else None
 
     def maps_chart(self) -> str | None:
-        return _maps_chart(self.stages)
+        is_arm = self.final and self.final.interface.actions >= ARM_JOINTS
+        return _maps_chart(dict(list(self.stages.items())[-1:]) if is_arm else self.stages)
 
     def stock_chart(self) -> str | None:
         traces = self.evaluation and self.evaluation.get("traces")
@@ -122,9 +186,9 @@ class _Run:
     def _episodes(self, traces: dict[str, Any], angles_deg: dict[str, Any]) -> str | None:
         if not self.bench:
             return None
-        bench, in_moves = from_snapshot(self.bench), len(traces["goal_deg"][0]) == 2
-        step_s = None if in_moves else bench.period_s
-        return _data_url(charts.episodes(traces["goal_deg"], angles_deg, bench.joints, step_s))
+        bench, in_moves = self.bench, len(traces["goal_deg"][0]) == 2
+        joints = [bench.joints[index] for index in traces.get("servos", range(len(bench.joints)))]
+        return _data_url(charts.episodes(traces["goal_deg"], angles_deg, joints, None if in_moves else bench.period_s))
 
 
 def _stage_files(folder: RunFolder) -> dict[str, Path]:
@@ -137,14 +201,17 @@ def _stage_files(folder: RunFolder) -> dict[str, Path]:
     return {f"at step {steps:,}": path for steps, path in chosen} | final
 
 
-def _together(runs: list[_Run]) -> dict[str, str | None]:
-    """The charts that compare runs."""
+def _together(runs: list[_Run]) -> dict[str, Any]:
+    """The charts that compare runs, and each choice in which they differ."""
     if len(runs) == 1:
         return {}
     curves = {run.name: run.history.status.scores for run in runs if run.history.status.scores}
     finals = {run.name: run.final for run in runs if run.final}
     alike = len({(policy.task, policy.control) for policy in finals.values()}) == 1 and len(finals) <= MAPPED_STAGES
+    choices = [run.choices() for run in runs]
+    rows = {name: [each.get(name, "–") for each in choices] for chosen in choices for name in chosen}
     return {
+        "differences": {name: values for name, values in rows.items() if len(set(values)) > 1},
         "learning": _data_url(charts.learning_curves(curves)) if curves else None,
         "maps": _maps_chart(finals) if alike else None,
     }
@@ -155,6 +222,12 @@ def _maps_chart(policies: Mapping[str, Policy]) -> str | None:
         return _data_url(charts.policy_maps(policies))
     except SetupError:  # no policy, or one with observations of the user's own
         return None
+
+
+def _error_name(figures: Mapping[str, Any]) -> str:
+    if figures.get("tip_error_mm") is not None:
+        return "median tip error, by the encoders"
+    return "mean miss" if figures.get("own_miss") else "mean error"
 
 
 def _stock_note(evaluation: Mapping[str, Any]) -> str:
@@ -215,6 +288,7 @@ def _template() -> jinja2.Template:
         "place": lambda place: PLACES.get(place, place),
         "backend": lambda backend: BACKEND_WORDS.get(backend, backend),
         "error_texts": error_texts,
+        "error_name": _error_name,
         "stock_note": _stock_note,
         "twin_chart": _twin_chart,
         "verdict": verdict,

@@ -12,14 +12,6 @@ from servo_rl.ui.words import printable
 
 PLACES = {"twin": "twin", **{name: kind.place for name, kind in BACKENDS.items()}}
 SIMULATED = "simulated"
-WEAR_LABELS = {
-    "travel_deg": "Travel, degrees",
-    "reversals": "Reversals",
-    "torque_s": "Under torque, s",
-    "stalled_s": "Stalled, s",
-    "heat_j": "Heat load, J",
-    "peak_temp_c": "Peak temperature, C",
-}
 TRANSFER_FAILURES = {
     "failed in simulation": "it failed on the twin.",
     "rounds": "refitting did not close the gap.",
@@ -124,14 +116,3 @@ def transfer_summary(task: str, outcome: Mapping[str, Any]) -> list[object]:
         "Solved." if outcome["solved"] else f"Not solved: {TRANSFER_FAILURES[outcome['stopped']]} {outcome['advice']}"
     )
     return [*parts, f"{ending} Policy: {outcome['policy']}"]
-
-
-def wear_table(name: str, figures: Mapping[str, Any]) -> Table:
-    table = Table(title=printable(name), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("")
-    for heading in ("In all", "Last 24 h", "Daily budget", "Left today"):
-        table.add_column(heading, justify="right")
-    for key, label in WEAR_LABELS.items():
-        columns = (figures, figures["today"], figures["budget"], figures["left"])
-        table.add_row(label, *(f"{column[key]:,.0f}" if key in column else "" for column in columns))
-    return table

@@ -11,6 +11,7 @@ from servo_rl.ui.words import duration
 MOTION_SAMPLES = 400
 CURVE_POINTS = 400
 RECENT_ENTRIES = 50
+ARM_JOINTS = 3
 PACE_WINDOW_S = 30.0
 SIMULATORS = tuple(name for name, kind in BACKENDS.items() if kind.simulator)
 BACKEND_WORDS = {name: kind.status for name, kind in BACKENDS.items()}
@@ -43,6 +44,7 @@ class RunStatus:
     recent: deque[events.Notice] = field(default_factory=lambda: deque(maxlen=RECENT_ENTRIES))
     progress: deque[events.Progress] = field(default_factory=lambda: deque(maxlen=CURVE_POINTS))
     request: str = ""  # what the operator's last key asked for
+    joint_choice: int = 0  # the up and down keys count it on an arm
     out_of_touch: bool = False  # nothing more is heard from the run, so its last word on torque may be stale
 
     def take(self, event: events.Event) -> None:
@@ -136,6 +138,19 @@ class RunStatus:
     @property
     def in_real_time(self) -> bool:
         return self.command == "run" or (self.backend == "servo" and self.torque.danger == "live")
+
+    @property
+    def joint_names(self) -> list[str]:
+        return self.motion[-1].names if self.motion else list(self.servos)
+
+    @property
+    def is_arm(self) -> bool:
+        """Whether there are too many joints for a plot of each."""
+        return len(self.joint_names) >= ARM_JOINTS
+
+    @property
+    def chosen_joint(self) -> int:
+        return self.joint_choice % max(len(self.joint_names), 1)
 
     @property
     def moves_goal(self) -> bool:

@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -14,6 +15,7 @@ from servo_rl.errors import SetupError
 from servo_rl.files import write_atomically
 from servo_rl.policy import Policy
 from servo_rl.tasks import Task
+from servo_rl.ui.status import ARM_JOINTS
 
 VIDEO_S = 6.0  # the episode under way is then played to its end
 LONGEST_VIDEO_S = 30.0
@@ -41,14 +43,22 @@ def _frames(env: ServoEnv, policy: Policy, seed: int, stride: int, frame_s: floa
         while shown_s < LONGEST_VIDEO_S:
             if step % stride == 0:
                 shown_s += frame_s
-                angle, goal = (
-                    ", ".join(f"{each:.1f}°" for each in np.ravel(info[key])) for key in ("angle_deg", "goal_deg")
-                )
-                yield _captioned(env, f"episode {episode}, step {step}\nangle {angle}\ngoal {goal}")
+                yield _captioned(env, f"episode {episode}, step {step}\n{_standing(info)}")
             if over:
                 break
             observation, _, terminated, truncated, info = env.step(policy(observation))
             step, over = step + 1, terminated or truncated
+
+
+def _standing(info: dict[str, Any]) -> str:
+    """An arm has too many angles for a line."""
+    angles_deg, goals_deg = np.ravel(info["angle_deg"]), np.ravel(info["goal_deg"])
+    if len(angles_deg) < ARM_JOINTS:
+        return "angle {}\ngoal {}".format(
+            *(", ".join(f"{each:.1f}°" for each in row) for row in (angles_deg, goals_deg))
+        )
+    tip = f"\ntip {1000 * math.dist(info['tip_m'], info['goal_m']):.1f} mm off" if "tip_m" in info else ""
+    return f"worst joint {np.abs(angles_deg - goals_deg).max():.1f}° off{tip}"
 
 
 def _captioned(env: ServoEnv, caption: str) -> Image.Image:

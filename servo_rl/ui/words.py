@@ -6,6 +6,7 @@ from servo_rl.errors import shortened
 from servo_rl.events import LoopHealth, Score, Trial
 
 LONGEST_TEXT = 2000  # characters
+MANY_EPISODES = 100
 
 
 def printable(text: str) -> str:
@@ -39,6 +40,12 @@ def error_words(score: Score, degrees: str = "°") -> str:
     """The joints' error, or what a user's task measures."""
     error = f"error {score.mean_error_deg:.2f}{degrees}" if score.mean_miss is None else f"miss {score.mean_miss:.3g}"
     return error if score.mean_return is None else f"return {score.mean_return:.4g}, {error}"
+
+
+def success_words(score: Score) -> str:
+    """A rate from few episodes says little, so it comes with their count."""
+    few = score.episodes and score.episodes < MANY_EPISODES
+    return f"success {score.success_rate:.0%}" + (f" of {score.episodes}" if few else "")
 
 
 def trial_words(trial: Trial) -> str:

@@ -68,7 +68,7 @@ class Goals:
         while self._event_bus.goal_nudges_deg and not task.continuous and task.goal_size is None:
             joint, change_deg = self._event_bus.goal_nudges_deg.popleft()
             goal_rad = (task.goal_rad if self.goal_rad is None else self.goal_rad).copy()
-            goal_rad[0, min(joint, task.joints - 1)] += math.radians(change_deg)
+            goal_rad[0, np.equal(task.moved, joint)] += math.radians(change_deg)  # a held joint stays where it is
             self.goal_rad = task.centre_rad + task.scaled(goal_rad).clip(-1, 1) * task.half_range_rad
 
     def _next(self, time_s: float) -> None:

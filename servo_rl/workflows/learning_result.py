@@ -23,9 +23,8 @@ class Curve(list[Score]):
     def __repr__(self) -> str:
         if not self:
             return "Curve(no points)"
-        first, last = self[0], self[-1]
-        success = f"{first.success_rate:.0%} to {last.success_rate:.0%}"
-        return f"Curve({len(self)} points over {last.steps:,} steps, success from {success})"
+        errors = f"{self[0].mean_error_deg:.2f}° to {self[-1].mean_error_deg:.2f}°"
+        return f"Curve({len(self)} points over {self[-1].steps:,} steps, mean error from {errors})"
 
     def plot(self) -> "Chart":
         """Error and success against steps."""

@@ -112,7 +112,10 @@ class RunFolder:
         plain = {
             key: np.degrees(trace.swapaxes(0, 1)[:TRACED_EPISODES]).round(2).tolist() for key, trace in traces.items()
         }
-        self.update(evaluations=self.record.get("evaluations", {}) | {name: comparison.summary() | {"traces": plain}})
+        self.update(
+            evaluations=self.record.get("evaluations", {})
+            | {name: comparison.summary() | {"traces": plain | {"servos": comparison.policy.moved}}}
+        )
 
     @contextmanager
     def recording(self, event_bus: EventBus, started: Started, result: Result) -> Iterator[None]:

@@ -193,7 +193,7 @@ def test_what_cannot_be_reproduced_is_refused_by_name(named, arguments):
 
 def test_a_zip_is_never_opened_and_its_refusal_names_the_way_in():
     ppo(arm()).save("model.zip")
-    for command in (["eval"], ["run", "--backend", "mock"], ["train", "arm", "--from"]):
+    for command in (["eval"], ["run", "--backend", "mock"], ["train", "arm", "--from"], ["report"]):
         result = invoke(*command, "model.zip")
         assert result.exit_code == 2 and "Policy.from_sb3" in result.stderr
 

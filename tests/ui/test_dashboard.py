@@ -25,8 +25,8 @@ from servo_rl.events import (
 )
 from servo_rl.ui.dashboard import frame
 from servo_rl.ui.display import display
-from servo_rl.ui.keys import hints
-from servo_rl.ui.plain import PlainLines
+from servo_rl.ui.keys import hints, obey
+from servo_rl.ui.plain import PlainLines, status_line
 from servo_rl.ui.status import RunStatus
 
 ON_A_SERVO = Started("transfer", "track", "servo")
@@ -171,3 +171,33 @@ def test_a_fault_that_does_not_fail_the_run_is_still_told(capsys):
 def test_a_long_notice_is_shown_whole():
     words = [f"word{number}" for number in range(20)]
     assert "\n".join(shown(status_after(Notice(" ".join(words))))).split().count("word19") == 1
+
+
+@pytest.mark.parametrize("joints", [3, 6, 12])
+def test_every_joint_of_an_arm_is_shown_in_80_by_24_even_with_a_fault(joints):
+    names = [f"wrist_number_{each}"[-13:] for each in range(joints)]
+    angles = [10.0 * each - 55 for each in range(joints)]
+    status = status_after(Started("run", "arm", "servo"), State("moving", "on"), *busy(names))
+    status.take(Motion(names, angles, [60.0] * joints, [[-60, 60]] * joints))
+    status.take(ServoHealth(names[-1], 57, 60, 11.9, -0.35, 150_000, 200_000))
+    status.take(Notice("A fault that takes a few words to explain. " * 4, "fault"))
+    lines = shown(status)
+    rows = [next(line for line in lines if name in line[:15] and "├" in line) for name in names]
+    assert all(f"{angle:.1f}°" in row and "60.0°" in row for angle, row in zip(angles, rows, strict=True))
+    assert rows[-1].split()[-5:] == ["57°C!", "11.9", "V", "35%", "75%"]
+    assert [row.index("●") for row in rows] == sorted(row.index("●") for row in rows) and "├●" in rows[0]
+    assert "STOP" in lines[-1] and "FAULT" in lines[1] and any("late steps" in line for line in lines)
+    assert f"hottest: {names[-1]} 57 C" in status_line(status) and len(status_line(status)) < 500
+
+
+def test_on_an_arm_up_and_down_choose_the_joint_that_left_and_right_move():
+    status, event_bus = status_after(Started("run", "arm", "mock"), *busy(list("abcd"))), EventBus()
+    for key in ("right", "down", "down", "left", "up", "up", "up", "right"):
+        obey(event_bus, status, key)
+    assert list(event_bus.goal_nudges_deg) == [(0, 5), (2, -5), (3, 5)]
+    assert any(line.startswith("›d") for line in shown(status))
+
+
+def test_a_success_rate_from_few_episodes_has_its_count():
+    status = status_after(ON_A_SERVO, Score(0, 0, 0, 3.0, 3.0), Score(100, 1, 1.0, 0.5, 3.0, episodes=3))
+    assert "100% of 3" in "".join(shown(status)) and "100% of 3" in status_line(status)

@@ -14,6 +14,7 @@ from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Evaluator
 from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.event_bus import EventBus
+from servo_rl.policy import Network, Policy
 from servo_rl.policy.file import save_policy
 from servo_rl.tasks import TASKS
 from servo_rl.ui.charts import policy_maps
@@ -21,6 +22,7 @@ from servo_rl.ui.report import write_report
 from servo_rl.workflows.result import Result
 from servo_rl.workflows.run_folder import RunFolder
 from tests.commands import invoke
+from tests.contacts import so101
 from tests.policies import linear_policy, random_policy
 
 HOSTILE = "_<script>alert(1)</script> $x^{ 肘"
@@ -144,7 +146,7 @@ def test_a_damaged_record_gets_one_clear_message(tmp_path, damage):
 @pytest.mark.parametrize("task", TASKS)
 def test_each_joint_of_each_task_has_a_map(task):
     figure = policy_maps({"one": random_policy(task), "two": random_policy(task)})
-    assert sum(len(axes.images) for axes in figure.axes) == 2 * (TASKS[task].joints or 1)
+    assert sum(len(axes.images) for axes in figure.axes) == 2 * len(random_policy(task).bench.joints)
 
 
 def test_a_map_has_position_across_and_goal_up():
@@ -153,3 +155,28 @@ def test_a_map_has_position_across_and_goal_up():
     assert image.origin == "lower"
     assert image.get_extent() == pytest.approx([-60, 60, -60, 60])
     np.testing.assert_allclose(actions, np.linspace(-1, 1, len(actions))[:, None] * np.ones_like(actions), atol=1e-6)
+
+
+def test_a_comparison_says_what_differs_and_what_each_run_cost(tmp_path):
+    folders = [make_run(tmp_path / name)[0] for name in "ab"]
+    for folder, gamma, steps in zip(folders, (0.9, 0.95), (1000, 2500), strict=True):
+        folder.update(settings={"gamma": gamma, "n_envs": 8})
+        event_bus = EventBus()
+        with folder.recording(event_bus, events.Started("transfer", "track", "mock"), Result()):
+            for at in (0, steps, 0, steps):  # two spells of learning
+                event_bus.emit(events.Score(at, at / 100, 0.5, 2.0, 4.0))
+    text = Page(write_report([folder.path for folder in folders])).text
+    table, differences = text.partition("transfer track")[0].split("What differs")
+    assert "2,000 20 s" in table and "5,000 50 s" in table and "0% of 1" in table
+    assert "settings.gamma 0.9 0.95" in differences and "n_envs" not in differences
+    assert "range -60° to 60°" in text and "_rad" not in text
+
+
+def test_a_lone_policy_of_an_arm_is_evaluated_and_charted_by_its_moving_joints(tmp_path):
+    task = TASKS["arm"](so101())
+    weights = np.zeros((len(task.layout()), task.joints), np.float32)
+    Policy.trained_on(task, Network(((weights, weights[0]),), "tanh", "clip")).save(tmp_path / "arm.safetensors")
+    assert invoke("report", tmp_path / "arm.safetensors").exit_code == 0
+    page = Page(tmp_path / "arm.report.html")
+    assert "mm median tip error, by the encoders" in page.text and "in 200 episodes" in page.text
+    assert all("wrist_roll" in chart and "gripper" not in chart for chart in page.charts) and len(page.charts) == 2

@@ -1,0 +1,41 @@
+"""A bench in the keys and units of its file, for people to read."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from servo_rl.bench import Bench, Joint
+
+
+def rig_facts(bench: Bench) -> dict[str, Any]:
+    facts = {"robot": bench.robot, "rate_hz": bench.rate_hz, "baud": bench.baud, "table_m": bench.table_m}
+    return facts | {"budget": asdict(bench.budget)}
+
+
+def servo_facts(bench: Bench) -> dict[str, dict[str, Any]]:
+    """By name."""
+    return {joint.name: _facts_of(joint) for joint in bench.joints}
+
+
+def _facts_of(joint: Joint) -> dict[str, Any]:
+    twin, load = joint.twin, joint.load
+    return {
+        "model": joint.model.name,
+        "id": joint.id,
+        "zero": joint.zero,
+        "direction": joint.direction,
+        "range": "continuous" if joint.continuous else f"{_degrees(joint.low_rad)} to {_degrees(joint.high_rad)}",
+        "rest": None if joint.rest_rad is None else _degrees(joint.rest_rad),
+        "held": joint.held or None,
+        "max speed": f"{_degrees(joint.limits.max_speed_rad_s)}/s",
+        "max effort": f"{joint.limits.max_effort:.0%}",
+        "max temperature": f"{joint.limits.max_temp_c:g} °C",
+        "supply": f"{joint.supply_v:g} V",
+        "gains": "P {:g}, I {:g}, D {:g}".format(*joint.gains),
+        "load": f"{load.gravity_nm:.3g} N m, {load.inertia_kg_m2:.3g} kg m²",
+        "twin": twin and f"{twin.mae_deg:.2f}° off{', emulated' if twin.emulated else ''}",
+    }
+
+
+def _degrees(angle_rad: float) -> str:
+    return f"{round(math.degrees(angle_rad), 1) + 0:g}°"
