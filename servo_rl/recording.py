@@ -1,6 +1,7 @@
 """A log: one joint's commands and angles over a stretch of time. Runs write them, and `fit` reads them."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -37,6 +38,7 @@ class Log:
     joint_name: str = ""
     start_speed_rad_s: float = 0.0
     emulated: bool = False  # recorded on the mock or in a simulator
+    recording: str = ""  # the same in the logs of a rig's joints that were recorded together
     # The rest comes of reading a log, and is not saved.
     states_profile: bool = True  # if not, it is taken to have none
     profile_acceleration_rad_s2: float = 0.0  # 0 is unlimited
@@ -44,6 +46,7 @@ class Log:
     zero_rad: float = 0.0  # what has been taken from its angles
     measured: Mask | None = None  # false where a read failed, and the angle is interpolated
     failed_reads: int = 0
+    skipped_lines: int = 0  # of its file, which held no row
 
     @property
     def mode(self) -> Mode:
@@ -54,6 +57,22 @@ class Log:
             name: value[first : last + 1] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(self, **columns)
+
+
+Recording = dict[str, Log]  # by joint name: logs with the same times
+
+
+def recordings(logs: Iterable[Log]) -> list[Recording]:
+    """The logs that were recorded together, in the order of their first."""
+    every: list[Recording] = []
+    latest: dict[str, Recording] = {}
+    for log in logs:
+        together = latest.get(log.recording) if log.recording else None
+        if together is None or log.joint_name in together:
+            every.append(together := {})
+            latest[log.recording] = together
+        together[log.joint_name] = log
+    return every
 
 
 def logs_from(
@@ -67,6 +86,7 @@ def logs_from(
     effort_cap = np.array([command.effort_cap[0] for command in commands])
     shares = [command.integral_share[0] for command in commands if command.integral_share is not None]
     integral_share = np.median(shares, axis=0) if shares else np.ones(len(bench.joints))
+    recording = f"{zlib.crc32(np.concatenate([time_s[:, None], angle_rad, setpoint], axis=1).tobytes()):08x}"
     return [
         Log(
             model=joint.model.name,
@@ -83,6 +103,7 @@ def logs_from(
             joint_name=joint.name,
             start_speed_rad_s=float(readings[0].speed_rad_s[0, index]),
             emulated=emulated,
+            recording=recording,
         )
         for index, joint in enumerate(bench.joints)
     ]
@@ -116,6 +137,7 @@ def parse_log(document: dict[str, Any]) -> Log:
             joint_name=str(document["joint_name"]),
             start_speed_rad_s=float(document["start_speed_rad_s"]),
             emulated=bool(document["emulated"]),
+            recording=str(document.get("recording", "")),
         )
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise SetupError(f"the log is damaged ({error!r}). Leave it out.") from None

@@ -46,7 +46,7 @@ class ReferenceServo:
         left_rad = self._setpoint - self._inner_goal_rad
         fastest = min(self._profile_speed_rad_s or math.inf, 1 / (self.terms.goal_s_per_rad or 1e-12))
         wanted = clip(left_rad / STEP_S, fastest)
-        if acceleration := self.joint.model.profile_acceleration_rad_s2:
+        if acceleration := self.joint.model.profile_acceleration_rad_s2 * self.terms.acceleration_ratio:
             wanted = clip(wanted, math.sqrt(2 * acceleration * abs(left_rad)))
             wanted = self._inner_speed_rad_s + clip(wanted - self._inner_speed_rad_s, acceleration * STEP_S)
         self._inner_speed_rad_s = wanted
@@ -57,7 +57,8 @@ class ReferenceServo:
         (p, i, d), terms, error_rad = self._gains, self.terms, self._inner_goal_rad - self.angle_rad
         self._integral = clip(self._integral + i * error_rad * STEP_S, self._cap)
         damping = (d + terms.derivative_duty_s) * (self._inner_speed_rad_s - self._speed_rad_s)
-        return terms.gain_ratio * p * error_rad + self._integral + damping
+        feedforward = terms.feedforward_duty_s * self._inner_speed_rad_s
+        return terms.gain_ratio * p * error_rad + self._integral + damping + feedforward
 
     def _motor_nm(self):
         terms, supply_v = self.terms, self.joint.supply_v

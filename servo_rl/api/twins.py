@@ -12,15 +12,17 @@ from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
 
 if TYPE_CHECKING:
-    from servo_rl.bench.twin import Twin
+    from servo_rl.bench import Bench
+    from servo_rl.bench.twin import RigTwin, Twin
     from servo_rl.workflows.fit import FitResult, ReplayResult
     from servo_rl.workflows.identify import IdentifyResult
 
 Logs = Annotated[
     list[Path] | Sequence[Path | str] | Path | str,
-    Flag("Our logs, BAM's JSON or CSV, or folders of them.", "LOG...", positional=True),
+    Flag("Our logs, BAM's JSON, CSV or LeRobot data sets, or folders of them.", "LOG...", positional=True),
 ]
-TwinFile = Annotated[Union[Path, str, "Twin"], Flag("A twin file.", "TWIN", positional=True)]
+TwinFile = Annotated[Union[Path, str, "Twin", "RigTwin"], Flag("A twin file.", "TWIN", positional=True)]
+RigFile = Annotated[Union[Path, str, "Bench", None], Flag("The bench file of the rig that the logs are of.", "FILE")]
 ServoName = Annotated[str | None, Flag("Use only this servo's logs, from an arm's run.", "NAME")]
 Model = Annotated[str | None, Flag("The servo model. This and the flags below override a log's header.")]
 Kp = Annotated[float | None, Flag("The P gain register.")]
@@ -30,7 +32,10 @@ LengthM = Annotated[float | None, Flag("That mass's distance from the shaft.")]
 ZeroDeg = Annotated[float | None, Flag("The logged angle that is to be zero: where the load hangs.")]
 ProfileDegS = Annotated[float | None, Flag("The speed of the servo's profile, or 0 for none.")]
 ProfileDegS2 = Annotated[float | None, Flag("Its acceleration, or 0 for no limit.")]
-AngleUnit = Annotated[Literal["deg", "rad", "counts"] | None, Flag("For CSV columns that name no unit.")]
+AngleUnit = Annotated[
+    Literal["deg", "rad", "counts", "percent"] | None,
+    Flag("For data sets, and CSV columns that name no unit. Percent is -100 to 100 over each joint's range."),
+]
 TimeUnit = Annotated[Literal["s", "ms", "us"] | None, Flag("For a CSV time column that names no unit.")]
 Plot = Annotated[Path | str | None, Flag("Also draw measured against simulated.", "FILE.png")]
 
@@ -47,14 +52,11 @@ def identify(
 ) -> "IdentifyResult":
     """Move the servo briefly, fit a twin of it and its load, and enter that in the bench file."""
     from servo_rl.bench.builtin import choose_bench
-    from servo_rl.bench.file import load_bench
     from servo_rl.env.backends import BackendFactory
     from servo_rl.workflows.identify import identify_and_store
     from servo_rl.workflows.preflight import check_imports
 
-    # An earlier twin may be of another load, or damaged.
-    bare = load_bench(bench, twins=False) if isinstance(bench, Path | str) else bench and bench.without_twins()
-    chosen = choose_bench(bare, "lever", backend, port)
+    chosen = choose_bench(_bare(bench), "lever", backend, port)
     check_imports("servo_rl.ui.charts")
     with watched(progress) as event_bus:
         result = identify_and_store(chosen, BackendFactory(backend, event_bus), control, seed)
@@ -69,6 +71,7 @@ def fit(
     logs: Logs,
     *,
     out: Annotated[Path | str, Flag("The twin file to write.", "TWIN")],
+    bench: RigFile = None,
     servo: ServoName = None,
     model: Model = None,
     kp: Kp = None,
@@ -87,13 +90,13 @@ def fit(
 ) -> "FitResult":
     """Fit a twin to logs."""
     from servo_rl.sysid.logs.facts import Facts
-    from servo_rl.workflows.fit import fit
+    from servo_rl.workflows.fit import LogSource, fit
 
     picture = _png(plot)
     angles = _radians(zero_deg, profile_deg_s, profile_deg_s2)
     facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit, *angles)
     with watched(progress) as event_bus:
-        result = fit(paths_of(logs), Path(out), facts, servo, seed, event_bus, force=force)
+        result = fit(LogSource(paths_of(logs), facts, servo, _bare(bench)), Path(out), seed, event_bus, force=force)
         if picture:
             with result.attached_to_errors():
                 result.plot().save(picture)
@@ -105,6 +108,7 @@ def replay(
     twin: TwinFile,
     logs: Logs,
     *,
+    bench: RigFile = None,
     servo: ServoName = None,
     model: Model = None,
     kp: Kp = None,
@@ -120,15 +124,23 @@ def replay(
 ) -> "ReplayResult":
     """Score a twin on logs, each rolled out whole from its first sample and its commands."""
     from servo_rl.sysid.logs.facts import Facts
-    from servo_rl.workflows.fit import replay_logs
+    from servo_rl.workflows.fit import LogSource, replay_logs
 
     picture = _png(plot)
     angles = _radians(zero_deg, profile_deg_s, profile_deg_s2)
     facts = Facts(model, kp, supply_v, mass_kg, length_m, angle_unit, time_unit, *angles)
-    result = replay_logs(Path(twin) if isinstance(twin, str) else twin, paths_of(logs), facts, servo)
+    source = LogSource(paths_of(logs), facts, servo, _bare(bench))
+    result = replay_logs(Path(twin) if isinstance(twin, str) else twin, source)
     if picture:
         result.plot().save(picture)
     return result
+
+
+def _bare(bench: "Bench | Path | str | None") -> "Bench | None":
+    """Without its earlier twin, which may be of another load, or damaged."""
+    from servo_rl.bench.file import load_bench
+
+    return load_bench(bench, twins=False) if isinstance(bench, Path | str) else bench and bench.without_twins()
 
 
 def _radians(*degrees: float | None) -> list[Any]:

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from servo_rl.bench.twin import Twin
+from servo_rl.bench.twin import RigTwin, Twin
 from servo_rl.bench.workspace import Workspace
-from servo_rl.errors import SetupError, suggest
+from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.mechanism import Mechanism
 from servo_rl.mechanism.chain import Link, loaded_chain
+from servo_rl.mechanism.correction import AS_DESCRIBED, corrected
 from servo_rl.mechanism.loads import Extremes, disproves, extremes, lumped_loads, with_loads
 from servo_rl.servos.control import MODES, Control
 from servo_rl.servos.models import Gains, ServoModel
@@ -53,6 +54,7 @@ class Joint:
     rest_rad: float | None = None  # where it is parked, if that is not just where its load hangs
     on_table: bool = False  # its rig has a table
     held: bool = False  # kept still under torque, and no part of the task
+    calibrated_rad: tuple[float, float] | None = field(default=None, compare=False)  # before a robot narrows it
     other_gain_ratio: float = 1.0  # in training, some rigs' position loops are this much stiffer
 
     @property
@@ -153,7 +155,8 @@ class Bench:
     def mechanism_with(self, loads: Sequence[Load], actuators: Sequence[Actuator]) -> Mechanism:
         """The rig if its servos carry these loads."""
         if self.description and not disproves(loads, self.description):
-            return with_loads(self.description, loads, actuators)
+            corrections = [(joint.twin and joint.twin.correction) or AS_DESCRIBED for joint in self.joints]
+            return with_loads(corrected(self.description, corrections), loads, actuators)
         chain = loaded_chain([joint.link for joint in self.joints], loads, actuators)
         return replace(chain, names=tuple(joint.name for joint in self.joints))
 
@@ -219,6 +222,33 @@ class Bench:
     def max_current_a(self) -> list[float]:
         """Per joint: what a stalled servo draws at the effort limit."""
         return [joint.limits.max_effort * joint.supply_v / joint.actuator.resistance_ohm for joint in self.joints]
+
+    @property
+    def rig_twin(self) -> RigTwin | None:
+        """The joints' twins as one, if each has one."""
+        twins = {joint.name: joint.twin for joint in self.joints if joint.twin}
+        if len(twins) < len(self.joints):
+            return None
+        return RigTwin(twins, float(np.mean([twins[j.name].mae_deg for j in self.joints if not j.held] or [0.0])))
+
+    def with_twin(self, twin: Twin | RigTwin) -> "Bench":
+        """One servo's twin suits a bench of one servo."""
+        names = [joint.name for joint in self.joints]
+        twins = twin.servos if isinstance(twin, RigTwin) else {names[0]: twin}
+        if isinstance(twin, Twin) and len(names) > 1:
+            raise SetupError(f"The twin is of one servo, and the bench has {len(names)}. Fit one with --bench.")
+        if set(twins) != set(names):
+            raise SetupError(
+                f"The twin is of the servos {', '.join(map(shortened, twins))}, and the bench has {', '.join(names)}. "
+                "Use the bench that it was fitted on, or run `servo-rl identify`."
+            )
+        for joint in self.joints:
+            if (model := twins[joint.name].model) != joint.model.name:
+                raise SetupError(
+                    f"The twin of {joint.name!r} was fitted to a {shortened(model)}, not a {joint.model.name}. "
+                    "Run `servo-rl identify`."
+                )
+        return replace(self, joints=tuple(replace(joint, twin=twins[joint.name]) for joint in self.joints))
 
     def without_twins(self) -> "Bench":
         return replace(self, joints=tuple(replace(joint, twin=None) for joint in self.joints))

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from servo_rl.bench import REST_SLACK_RAD, Bench, Budget, Joint, Limits
 from servo_rl.bench.mounting import Mounting, mount
 from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, LimitsTable, ServoTable, Table
-from servo_rl.bench.twin import Twin, load_twin
+from servo_rl.bench.twin import Twin, load_any_twin, load_twin
 from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.files import read_toml
 from servo_rl.mechanism import MOST_JOINTS
@@ -79,7 +79,9 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
             raise SetupError(f"two servos have the {key} {twice[0]!r}. Give each its own {key}.")
     if all(joint.held for joint in joints):
         raise SetupError("every servo has hold = true, which leaves nothing to move. Remove it from one.")
-    return Bench(
+    if table.twin and any(servo.twin for servo in table.servo):
+        raise SetupError("twin is given both for the whole rig and under a [[servo]]. Keep only one of the two.")
+    bench = Bench(
         joints=tuple(joints),
         port=table.port,
         baud=table.baud or joints[0].model.factory_baud,
@@ -94,6 +96,13 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
         table_m=_table_m(table),
         touched=table.workspace.touched,
     )
+    if not (table.twin and twins):
+        return bench
+    twin = load_any_twin(folder / table.twin)
+    try:
+        return bench.with_twin(twin)
+    except SetupError as error:
+        raise SetupError(f"twin = {table.twin!r}: {error}") from None
 
 
 def _table_m(table: BenchTable) -> float | None:
@@ -118,6 +127,7 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
     if limits.max_temp_c > model.max_temp_c:
         raise SetupError(f"max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less.")
     low_rad, high_rad = _range_rad(servo, model, zero, None if _has_range(servo) else mounting.range_rad)
+    calibrated_rad = low_rad, high_rad
     if bench.robot and mounting.range_rad and _has_range(servo):
         rest_rad = None if servo.rest_deg is None else math.radians(servo.rest_deg)
         low_rad, high_rad = overlap((low_rad, high_rad), mounting.range_rad, rest_rad)
@@ -138,6 +148,7 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
         limits=Limits(math.radians(limits.max_speed_deg_s), limits.max_effort, limits.max_temp_c),
         rest_rad=_rest_rad(servo, low_rad, high_rad, mounting.rest_rad),
         on_table=_table_m(bench) is not None,
+        calibrated_rad=calibrated_rad if _has_range(servo) else None,
         held=servo.hold,
     )
 

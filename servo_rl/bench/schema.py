@@ -108,6 +108,7 @@ class BenchTable(Table):
     urdf: PathText | None = None
     up: Up | None = None
     tip: str | None = Field(default=None, min_length=1, max_length=100)
+    twin: PathText | None = None
     servo: list[ServoTable] = Field(min_length=1, max_length=MOST_JOINTS)
     workspace: WorkspaceTable = WorkspaceTable()
     limits: LimitsTable = LimitsTable()

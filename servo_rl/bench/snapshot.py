@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from servo_rl.bench import Bench, Budget, Joint, Limits
-from servo_rl.bench.twin import Member, Twin, checked_terms, stored_member
+from servo_rl.bench.twin import Member, Twin, checked_terms, stored_correction, stored_member
 from servo_rl.mechanism import MOST_JOINTS
 from servo_rl.mechanism.chain import Link, links_like
 from servo_rl.mechanism.plain import from_plain, to_plain
@@ -69,6 +69,7 @@ def _joint_snapshot(joint: Joint, bench_limits: Limits) -> dict[str, Any]:
         **Member(joint.actuator, joint.load).to_plain(),
         "mae_deg": joint.twin.mae_deg,
         "emulated": joint.twin.emulated,
+        "correction": joint.twin.correction and joint.twin.correction._asdict(),
     }
     return plain | {
         "model": joint.model.name,
@@ -108,7 +109,8 @@ def _joint(entry: dict[str, Any], link: Link, bench_limits: Limits) -> Joint:
     twin = None
     if fitted:
         member = stored_member(fitted, model.name)
-        twin = Twin(model.name, (member,), float(fitted["mae_deg"]), bool(fitted["emulated"]))
+        mae_deg, emulated = float(fitted["mae_deg"]), bool(fitted["emulated"])
+        twin = Twin(model.name, (member,), mae_deg, emulated, correction=stored_correction(fitted))
     if entry.get("rest_rad") is not None:
         _number(entry, "rest_rad", -100, 100)
     plain |= {key: entry.get(key) is True for key in ("on_table", "held")}

@@ -10,9 +10,12 @@ from servo_rl.cli.options import Json, flags_of
 from servo_rl.cli.session import session
 
 if TYPE_CHECKING:
+    from servo_rl.bench.twin import RigTwin, Twin
     from servo_rl.sysid.store import Stored
     from servo_rl.workflows.fit import ReplayResult
     from servo_rl.workflows.identify import Identified
+
+NOTABLE_PAYLOAD_KG = 0.02
 
 
 @flags_of(servo_rl.identify)
@@ -27,11 +30,15 @@ def identify(as_json: Json = False, **flags: Any) -> None:
 @flags_of(servo_rl.fit)
 def fit(as_json: Json = False, **flags: Any) -> None:
     with session(as_json) as command:
+        from servo_rl.ui.progress import progress_line
         from servo_rl.ui.results import say
 
-        command.result = result = servo_rl.fit(**flags, progress=command.event_bus)
+        with progress_line(command.event_bus):
+            command.result = result = servo_rl.fit(**flags, progress=command.event_bus)
         _tell_replayed(result)
-        say(*(f"Warning: {message}" for message in result.warnings))
+        if result.obstructed_s >= 1:
+            say(f"The fit left out {result.obstructed_s:.0f} s in which a joint seemed to be held back.")
+        say(*_rig_lines(result.twin), *(f"Warning: {message}" for message in result.warnings))
         say(f"Wrote {result.out}." + (f" The twin that was there is now {result.earlier}." if result.earlier else ""))
         say("This is the error on the logs that it was fitted to. `servo-rl replay` tests it on others.")
 
@@ -50,11 +57,22 @@ def replay(
 def _tell_replayed(result: "ReplayResult") -> None:
     from servo_rl.ui.results import say
 
-    traces = dict(zip(result.paths, result.replayed.traces, strict=True))
-    say(*(f"{trace.mae_deg:8.3f}  {path}" for path, trace in traces.items()))
-    failed = {path: trace.log.failed_reads for path, trace in traces.items()}
-    say(*(f"Failed reads left out of {path}: {count}." for path, count in failed.items() if count))
-    say(f"Mean absolute error: {result.replayed.mae_deg:.3f} degrees.")
+    replays = dict(zip(result.paths, result.replays.each, strict=True))
+    say(*(f"{each.mae_deg:8.3f}  {path}" for path, each in replays.items()))
+    for path, each in replays.items():
+        counts = {"Failed reads": each.failed_reads, "Lines that are no rows": each.skipped_lines}
+        say(*(f"{what} left out of {path}: {count}." for what, count in counts.items() if count))
+    if len(joints := result.replays.by_joint()) > 1:
+        say("By joint: " + ", ".join(f"{name} {each.mae_deg:.3f}" for name, each in joints.items()) + ".")
+    say(f"Mean absolute error: {result.mae_deg:.3f} degrees.")
+
+
+def _rig_lines(twin: "Twin | RigTwin | None") -> list[str]:
+    from servo_rl.bench.twin import RigTwin
+
+    if isinstance(twin, RigTwin) and twin.payload_kg >= NOTABLE_PAYLOAD_KG:
+        return [f"The tip carries about {1000 * twin.payload_kg:.0f} g more than the description says."]
+    return []
 
 
 def _tell_identified(found: "Identified", stored: dict[str, "Stored"]) -> None:

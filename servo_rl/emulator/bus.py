@@ -97,7 +97,8 @@ class EmulatedBus:
         `mass_ratios` multiply the links' masses, and the payload is at the tip. By the bench's zeros, each encoder
         reads its `zero_errors_rad` more than the true angle.
         """
-        joints = bench.without_emulated_twins().joints
+        bench = bench.without_emulated_twins()
+        joints = bench.joints
         actuators = actuators or [joint.actuator for joint in joints]
         loads = loads or [joint.load for joint in joints]
         mechanism, springs = bench.mechanism_with(loads, actuators), springs or [NO_SPRING] * len(joints)

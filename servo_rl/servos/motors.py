@@ -73,10 +73,36 @@ MX_106 = _bam(12.0, "M6", 2.2098, 2.0337, 0.026016, 0.050716, 1.0233e-05, 0.1219
 XL_320 = _bam(7.4, "M6", 1.0088, 31.586, 0.001163, 0.0072252, 4.3338e-07, 0.016306, 2.3011, 1.7067,
               3.0882e-06, 0.15833, 0.0, 0.24548, 0.0036164, 0.0047109)
 # From BAM's commits 31e5b97b and 5ded5e10. It records with D = 0, so these hold none of that gain's damping.
-STS3215_7V4 = _bam(7.4, "M6", 1.2753, 2.7534, 0.021564, 0.028161, 0.053313, 4.2573e-05, 0.37114, 9.9309,
-                   0.044912, 0.24355, 0.00012449, 0.14229, 0.0075949, 0.0034041,
-                   gain_ratio=1.1617, goal_s_per_rad=1 / 5.0958)
-STS3215_12V = _bam(12.0, "M6", 2.2617, 4.1581, 0.023423, 0.037772, 0.14907, 3.6074e-08, 0.11593, 9.9855,
-                   2.2651e-08, 0.15470, 0.14451, 0.25712, 0.0017805, 0.00068938,
-                   gain_ratio=1.0737, goal_s_per_rad=1 / 4.9164)
+BAM_STS3215_7V4 = _bam(7.4, "M6", 1.2753, 2.7534, 0.021564, 0.028161, 0.053313, 4.2573e-05, 0.37114, 9.9309,
+                       0.044912, 0.24355, 0.00012449, 0.14229, 0.0075949, 0.0034041,
+                       gain_ratio=1.1617, goal_s_per_rad=1 / 5.0958)
+BAM_STS3215_12V = _bam(12.0, "M6", 2.2617, 4.1581, 0.023423, 0.037772, 0.14907, 3.6074e-08, 0.11593, 9.9855,
+                       2.2651e-08, 0.15470, 0.14451, 0.25712, 0.0017805, 0.00068938,
+                       gain_ratio=1.0737, goal_s_per_rad=1 / 4.9164)
 # fmt: on
+
+
+def _with_so101_gears(motor: Motor, **own_terms: float) -> Motor:
+    """The gears and firmware of five 12 V servos in a real SO-101, which both windings share.
+
+    They were fitted to NVIDIA's SAGE recordings (github.com/isaac-sim2real/sage, Apache-2.0) with BAM's motor
+    constants, since those recordings never come near full duty.
+    """
+    actuator = motor.actuator._replace(
+        stribeck_speed_rad_s=0.1,
+        stribeck_exponent=2.0,
+        motor_friction=0.033,
+        external_friction=0.37,
+        motor_stribeck=0.11,
+        external_stribeck=0.22,
+        delay_s=0.022,
+        derivative_duty_s=0.003,
+        acceleration_ratio=1.06,
+        feedforward_duty_s=0.052,
+        **own_terms,
+    )
+    return Motor(motor.nominal_v, actuator, f"{motor.source}, and a real SO-101")
+
+
+STS3215_12V = _with_so101_gears(BAM_STS3215_12V, coulomb_nm=0.11, stribeck_nm=0.064, gain_ratio=0.95)
+STS3215_7V4 = _with_so101_gears(BAM_STS3215_7V4, stribeck_nm=0.03)  # in the same share of its dry friction

@@ -39,6 +39,8 @@ class Actuator(NamedTuple):
     backlash_rad: float = 0.0  # the output's whole play
     goal_s_per_rad: float = 0.0  # the least time in which the firmware moves its inner goal by a radian
     lumps_firmware: float = 0.0  # 1 if the terms above stand for the D gain and the acceleration cap too
+    acceleration_ratio: float = 1.0  # the firmware's true limit on its goal's acceleration over that of its register
+    feedforward_duty_s: float = 0.0  # duty per rad/s of the inner goal's speed
 
     def stall_nm(self, supply_v: float) -> float:
         """At full duty, before friction and saturation."""

@@ -17,7 +17,7 @@ from servo_rl.servos.current import supply_loop_duty
 OFF, POSITION, PWM, CURRENT = 0, control.POSITION.code, control.PWM.code, control.CURRENT.code
 MAX_STEP_S = 0.005
 BOOST_RAMP_DUTY = 0.005  # the boost sets in over this much duty
-AT_REST_RAD_S = 1e-6
+AT_REST_RAD_S = 2e-3  # well above what a simulator leaves of a stuck joint's speed
 HORN_KG_M2 = 1e-5  # the least inertia on the far side of the backlash
 
 
@@ -66,7 +66,7 @@ def _follow_profile(servo: Any, firmware: Any, state: Any, step_s: float) -> Non
     speed_rad_s = remaining_rad / max(step_s, abs(remaining_rad) * servo.goal_s_per_rad)
     if firmware.profile_speed_rad_s > 0:
         speed_rad_s = clip(speed_rad_s, firmware.profile_speed_rad_s)
-    acceleration = firmware.profile_acceleration_rad_s2
+    acceleration = firmware.profile_acceleration_rad_s2 * servo.acceleration_ratio
     if acceleration > 0 and not servo.lumps_firmware:
         wanted_rad_s = clip(speed_rad_s, math.sqrt(2 * acceleration * abs(remaining_rad)))
         speed_rad_s = state.profile_speed_rad_s
@@ -92,6 +92,7 @@ def motor_torque(servo: Any, firmware: Any, state: Any, angle_rad: float, speed_
         duty = servo.gain_ratio * firmware.p_gain * error_rad + state.integral_duty
         d_gain = firmware.d_gain * (1 - servo.lumps_firmware)
         duty += (d_gain + servo.derivative_duty_s) * (state.profile_speed_rad_s - speed_rad_s)
+        duty += servo.feedforward_duty_s * state.profile_speed_rad_s
     else:
         state.profile_rad, state.profile_speed_rad_s, state.integral_duty = angle_rad, 0.0, 0.0
         duty = state.setpoint

@@ -36,8 +36,9 @@ def randomised(bench: Bench, rigs: int, rng: np.random.Generator) -> Parameters:
     shape = (rigs, len(bench.joints))
     actuators, loads = np.empty(shape, ACTUATOR), np.empty(shape, LOAD)
     load_draw = rng.uniform(-1, 1, rigs)  # one for the rig: an arm's first joint carries its second
+    member_draw = _shared_member_draw(bench, rigs, rng)
     for index, joint in enumerate(bench.joints):
-        actuator, load = _members(joint, rigs, rng)
+        actuator, load = _members(joint, rigs, rng, member_draw)
         _spread(actuator, load, TWIN_SPREAD if joint.twin else WIDE_SPREAD, load_draw, rng)
         if joint.twin:
             delay_s = actuator["delay_s"] + rng.uniform(-TWIN_DELAY_SPREAD_S, TWIN_DELAY_SPREAD_S, rigs)
@@ -55,7 +56,9 @@ def with_wide_members(bench: Bench, rng: np.random.Generator) -> Bench:
 
     A policy that has met only its twin pushes its feedback to the edge, and shakes on a servo that differs a little.
     """
-    return replace(bench, joints=tuple(_widened(joint, rng) for joint in bench.joints))
+    member_draw = _shared_member_draw(bench, WIDE_MEMBERS, rng)
+    load_draw = None if member_draw is None else rng.uniform(-1, 1, WIDE_MEMBERS)
+    return replace(bench, joints=tuple(_widened(joint, rng, member_draw, load_draw) for joint in bench.joints))
 
 
 def with_gain_uncertainty(bench: Bench) -> Bench:
@@ -66,11 +69,21 @@ def with_gain_uncertainty(bench: Bench) -> Bench:
     return replace(bench, joints=tuple(joints))
 
 
-def _widened(joint: Joint, rng: np.random.Generator) -> Joint:
+def _shared_member_draw(bench: Bench, rigs: int, rng: np.random.Generator) -> NDArray[np.int64] | None:
+    """Where the twins were fitted together, only the loads of one member add up to links that could exist."""
+    twins = [joint.twin for joint in bench.joints if joint.twin and joint.twin.correction]
+    if len(twins) < len(bench.joints) or len({len(twin.members) for twin in twins}) > 1:
+        return None
+    return rng.integers(len(twins[0].members), size=rigs)
+
+
+def _widened(
+    joint: Joint, rng: np.random.Generator, member_draw: NDArray[np.int64] | None, load_draw: Array | None
+) -> Joint:
     if joint.twin is None:
         return joint
-    actuators, loads = _members(joint, WIDE_MEMBERS, rng)
-    _spread(actuators, loads, WIDE_SPREAD, rng.uniform(-1, 1, WIDE_MEMBERS), rng)
+    actuators, loads = _members(joint, WIDE_MEMBERS, rng, member_draw)
+    _spread(actuators, loads, WIDE_SPREAD, rng.uniform(-1, 1, WIDE_MEMBERS) if load_draw is None else load_draw, rng)
     delay_s = actuators["delay_s"] + rng.uniform(*ADDED_DELAY_S, WIDE_MEMBERS)
     actuators["delay_s"] = delay_s.clip(0.0, MAX_DELAY_S - TWIN_DELAY_SPREAD_S)
     wide = [Member(Actuator(*a), Load(*b)) for a, b in zip(actuators.tolist(), loads.tolist(), strict=True)]
@@ -93,9 +106,9 @@ def _spread(
         load[term] *= 1 + load_spread * load_draw
 
 
-def _members(joint: Joint, rigs: int, rng: np.random.Generator) -> Parameters:
+def _members(joint: Joint, rigs: int, rng: np.random.Generator, draw: NDArray[np.int64] | None) -> Parameters:
     members = joint.twin.members if joint.twin else [(joint.actuator, None)]
     # Only those drawn are converted, since a reset may need few rigs of a twin with many members.
-    drawn, places = np.unique(rng.integers(len(members), size=rigs), return_inverse=True)
+    drawn, places = np.unique(rng.integers(len(members), size=rigs) if draw is None else draw, return_inverse=True)
     actuators, loads = as_records([members[i][0] for i in drawn], [joint.known_load(members[i][1]) for i in drawn])
     return actuators[0, places], loads[0, places]

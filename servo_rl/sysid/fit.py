@@ -1,8 +1,9 @@
 """Fitting a twin to logs: a search for the best parameters, and then an ensemble around them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -24,6 +25,12 @@ GRAVITY_EVIDENCE = 4.0  # the cost that a weight must save, or a level load woul
 SEARCH_S = 35.0  # until the final rounds, a restart sees only this much of the logs
 MEMBER_S = 70.0
 
+OnProgress = Callable[[float], None]  # is given the share that is done, and may raise to stop the work
+
+
+def unwatched(_share: float) -> None:
+    """For work that nobody watches."""
+
 
 def fit_twin(
     logs: Sequence[Log],
@@ -32,6 +39,7 @@ def fit_twin(
     expected_load: Load | None = None,
     seed: int = 0,
     rough: bool = False,
+    on_progress: OnProgress = unwatched,
 ) -> Twin:
     """`start` is an earlier twin of this servo. `expected_load` is a guess, for the logs that name no load.
 
@@ -41,14 +49,19 @@ def fit_twin(
     named = {log.load for log in logs}
     load = ((start and start.load) or expected_load or Load()) if None in named else None
     space = space_of(logs, start, load)
-    cost, best = search(space, logs, FINALISTS if rough or start else RESTARTS, rng)
+    cost, best = search(
+        space, logs, FINALISTS if rough or start else RESTARTS, rng, lambda share: on_progress(0.6 * share)
+    )
     # A weight that was expected is kept unless the logs speak against it.
     if load and not 0 < load.gravity_nm / 2 < Load(*space.candidates(best[None]).loads[:, 0]).gravity_nm:
         level = space.without_gravity()
         level_cost, level_best = Problem(level, logs).descend(level.clip(best), 2 * ITERATIONS, rng)
         if level_cost < cost + GRAVITY_EVIDENCE:
             space, best = level, level_best
-    members = [] if rough else [_member_near(best, space, logs, rng) for _ in range(MEMBERS - 1)]
+    members = []
+    for number in () if rough else range(1, MEMBERS):
+        members.append(_member_near(best, space, logs, rng))
+        on_progress(0.7 + 0.3 * number / MEMBERS)
     twin = _twin(motor.name, space, np.array([best, *members]), named)
     return replace(twin, mae_deg=replay(twin, logs).mae_deg, emulated=any(log.emulated for log in logs))
 
@@ -65,16 +78,23 @@ def space_of(logs: Sequence[Log], start: Twin | None = None, load: Load | None =
     )
 
 
-def search(space: Space, logs: Sequence[Log], restarts: int, rng: np.random.Generator) -> tuple[float, Array]:
+def search(
+    space: Space, logs: Sequence[Log], restarts: int, rng: np.random.Generator, on_progress: OnProgress = unwatched
+) -> tuple[float, Array]:
     """Descend from the centre and from the best of random draws, and keep on with the better half."""
     problem = Problem(space, some(logs, SEARCH_S, rng))
     starts = [space.clip(problem.anchor)]
     for _ in range(restarts - 1):
         points = space.clip(rng.standard_normal((LANES, len(space.terms))))
         starts.append(points[problem.costs(points).argmin()])
+    descents = count(1)
     while len(starts) > 1:
         problem = Problem(space, logs if len(starts) <= FINALISTS else some(logs, SEARCH_S, rng))
-        ends = sorted((problem.descend(point, ITERATIONS, rng) for point in starts), key=lambda end: end[0])
+        ends = []
+        for point in starts:
+            ends.append(problem.descend(point, ITERATIONS, rng))
+            on_progress(next(descents) / (2 * restarts))
+        ends.sort(key=lambda end: end[0])
         starts = [point for _, point in ends[: len(ends) // 2]]
     return ends[0]
 

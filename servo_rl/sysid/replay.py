@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -40,6 +41,15 @@ class Replay:
         """The mean absolute error over time, and then over logs."""
         return float(np.mean([trace.mae_deg for trace in self.traces]))
 
+    @property
+    def failed_reads(self) -> int:
+        return sum(trace.log.failed_reads for trace in self.traces)
+
+    @property
+    def skipped_lines(self) -> int:
+        """The logs of one file have the same."""
+        return max(trace.log.skipped_lines for trace in self.traces)
+
     def curves(self) -> dict[str, list[float]]:
         """The logs end to end, for drawing."""
         logs = [trace.log for trace in self.traces]
@@ -50,6 +60,24 @@ class Replay:
             "measured_deg": _degrees([log.angle_rad for log in logs]),
             "simulated_deg": _degrees([trace.simulated_rad for trace in self.traces]),
         }
+
+
+@dataclass(frozen=True)
+class Replays:
+    """How a twin did on some recordings, each of one joint or several."""
+
+    each: tuple[Replay, ...]  # with a trace for each joint that the recording has and the bench does not hold
+
+    @property
+    def mae_deg(self) -> float:
+        """The mean absolute error over time, then over joints, and then over recordings."""
+        return fmean(replay.mae_deg for replay in self.each)
+
+    def by_joint(self) -> dict[str, Replay]:
+        traces: dict[str, list[Trace]] = {}
+        for trace in (trace for replay in self.each for trace in replay.traces):
+            traces.setdefault(trace.log.joint_name, []).append(trace)
+        return {name: Replay(tuple(own)) for name, own in traces.items()}
 
 
 def _degrees(angles_rad: list[Array]) -> list[float]:

@@ -5,6 +5,7 @@ apart therefore stay near the model's defaults, where the shield and other contr
 """
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -33,7 +34,30 @@ class Term(NamedTuple):
 _SCALED = ("armature_kg_m2", "viscous_nm_s", "coulomb_nm", "stribeck_nm", "inertia_kg_m2", "sine_nm", "cosine_nm")
 
 
-class Space:
+class Bounds:
+    """Some terms, and the points that they allow."""
+
+    def __init__(self, terms: list[Term]) -> None:
+        self._set_terms(terms)
+
+    def _set_terms(self, terms: list[Term]) -> None:
+        self.terms = terms
+        self.lowest = np.array([term.deviations(term.low) for term in terms])
+        self.highest = np.array([term.deviations(term.high) for term in terms])
+        columns = np.array([term[1:] for term in terms]).T[..., None]
+        self._centres, self._spreads, self._lows, self._highs, self._logarithmic = columns
+
+    def clip(self, points: Array) -> Array:
+        return np.clip(points, self.lowest, self.highest)
+
+    def values(self, points: Array) -> Array:
+        """From [candidates, terms] in deviations, to [terms, candidates] in their own units."""
+        steps = self._spreads * points.T
+        rows = np.where(self._logarithmic, self._centres * np.exp(steps * self._logarithmic), self._centres + steps)
+        return np.asarray(rows.clip(self._lows, self._highs))
+
+
+class Space(Bounds):
     """Maps points of the search to actuators and loads."""
 
     def __init__(
@@ -45,14 +69,13 @@ class Space:
         terms = _servo_terms(servo, stall_nm, prior_scale)
         terms += _load_terms(load, servo, stall_nm) if load else []
         terms += _rig_terms(rig, stall_nm) if rig else []
-        self._set_terms(terms)
+        super().__init__(terms)
 
-    def _set_terms(self, terms: list[Term]) -> None:
-        self.terms = terms
-        self.lowest = np.array([term.deviations(term.low) for term in terms])
-        self.highest = np.array([term.deviations(term.high) for term in terms])
-        columns = np.array([term[1:] for term in terms]).T[..., None]
-        self._centres, self._spreads, self._lows, self._highs, self._logarithmic = columns
+    def with_terms(self, terms: Sequence[Term]) -> "Space":
+        """With these as well."""
+        changed = copy(self)
+        changed._set_terms([*self.terms, *terms])
+        return changed
 
     def with_term(self, name: str, **changes: Any) -> "Space":
         changed = copy(self)
@@ -63,14 +86,9 @@ class Space:
         """The part of this space in which the fitted load turns in a level plane."""
         return self.with_term("sine_nm", low=0.0, high=0.0).with_term("cosine_nm", low=0.0, high=0.0)
 
-    def clip(self, points: Array) -> Array:
-        return np.clip(points, self.lowest, self.highest)
-
     def candidates(self, points: Array) -> Candidates:
         """From [candidates, terms]."""
-        steps = self._spreads * points.T
-        rows = np.where(self._logarithmic, self._centres * np.exp(steps * self._logarithmic), self._centres + steps)
-        values = dict(zip((term.name for term in self.terms), rows.clip(self._lows, self._highs), strict=True))
+        values = dict(zip((term.name for term in self.terms), self.values(points), strict=True))
         strength = self._servo.resistance_ohm / values["resistance_ohm"]
         values["saturation_per_a"] = values["saturation_per_a"] / strength
         for name in values.keys() & _SCALED:

@@ -13,7 +13,7 @@ import tomlkit
 
 from servo_rl.bench import Bench, Joint
 from servo_rl.bench.file import load_bench
-from servo_rl.bench.twin import load_twin, save_twin
+from servo_rl.bench.twin import load_any_twin, save_twin
 from servo_rl.errors import SetupError
 from servo_rl.files import read_text, write_atomically
 from servo_rl.recording import Log, save_log
@@ -128,19 +128,26 @@ def store_twins(bench: Bench, fitted: Sequence[Log], held_out: Sequence[Log], fo
 
 def _is_emulated(twin_path: Path) -> bool:
     try:
-        return load_twin(twin_path).emulated
+        return load_any_twin(twin_path).emulated
     except SetupError:  # it may be a real one that has moved
         return False
 
 
-def back_up_twin(twin_path: Path) -> Path | None:
-    """Copy the twin at `twin_path`, if there is one, to a name of its own. Any other file there is refused."""
+def check_twin_place(twin_path: Path) -> bool:
+    """Whether a twin is there already. Any other file there is refused."""
     if not twin_path.exists() or (twin_path.is_file() and twin_path.stat().st_size == 0):
-        return None
+        return False
     try:
-        load_twin(twin_path)
+        load_any_twin(twin_path)
     except SetupError:
         raise SetupError(f"{twin_path} exists and is not a twin. Choose another name for --out.") from None
+    return True
+
+
+def back_up_twin(twin_path: Path) -> Path | None:
+    """Copy the twin at `twin_path`, if there is one, to a name of its own."""
+    if not check_twin_place(twin_path):
+        return None
     stem = twin_path.name.removesuffix(".json").removesuffix(".twin")
     paths = (twin_path.with_name(f"{stem}.old-{number}.twin.json") for number in count(1))
     earlier = next(path for path in paths if not path.exists())

@@ -13,7 +13,7 @@ from servo_rl.backend import Array
 from servo_rl.bench.twin import Twin
 from servo_rl.recording import Log
 from servo_rl.servos.parameters import Load
-from servo_rl.sysid.fit import FINALISTS, ITERATIONS, SEARCH_S, fit_twin, search, some, space_of
+from servo_rl.sysid.fit import FINALISTS, ITERATIONS, SEARCH_S, OnProgress, fit_twin, search, some, space_of, unwatched
 from servo_rl.sysid.logged_servo import servo_of
 from servo_rl.sysid.logs.facts import with_profile
 from servo_rl.sysid.logs.glitches import without_unexplained_reads
@@ -23,6 +23,7 @@ from servo_rl.sysid.problem import Problem
 from servo_rl.sysid.replay import replay
 from servo_rl.sysid.space import Space
 
+FIT_SHARE = 0.5  # of the time; the checks take the rest
 MOST_REFITS = 3
 LEAST_MOTION_DEG = 2.0
 GOOD_DEG, POOR_DEG, USELESS_DEG = 1.0, 2.0, 5.0
@@ -59,18 +60,20 @@ class _Explanation(NamedTuple):
     grave_below: float = BETTER  # the share under which it is beyond doubt
 
 
-def checked_fit(logs: dict[Path, Log], seed: int = 0) -> tuple[Twin, dict[Path, Log], list[Finding]]:
+def checked_fit(
+    logs: dict[Path, Log], seed: int = 0, on_progress: OnProgress = unwatched
+) -> tuple[Twin, dict[Path, Log], list[Finding]]:
     """A twin, the logs without the failed reads that only a twin reveals, and what speaks against it."""
-    twin = fit_twin(list(logs.values()), seed=seed)
+    twin = fit_twin(list(logs.values()), seed=seed, on_progress=lambda share: on_progress(FIT_SHARE * share))
     for _ in range(MOST_REFITS):
         mended = {path: without_unexplained_reads(log, twin) for path, log in logs.items()}
         if all(mended[path] is log for path, log in logs.items()):
             break
         logs, twin = mended, fit_twin(list(mended.values()), seed=seed)
-    return twin, logs, _findings_about(twin, logs, seed)
+    return twin, logs, _findings_about(twin, logs, seed, on_progress)
 
 
-def _findings_about(twin: Twin, logs: dict[Path, Log], seed: int) -> list[Finding]:
+def _findings_about(twin: Twin, logs: dict[Path, Log], seed: int, on_progress: OnProgress) -> list[Finding]:
     """A cause that is found comes alone, without the symptoms that follow from it."""
     every, rng = list(logs.values()), np.random.default_rng(seed)
     if max(math.degrees(np.ptp(log.angle_rad)) for log in every) < LEAST_MOTION_DEG:
@@ -80,7 +83,8 @@ def _findings_about(twin: Twin, logs: dict[Path, Log], seed: int) -> list[Findin
     findings = []
     # One log may differ from the rest. It is the oddest of them, so it takes more to blame its header.
     groups = {"The logs": every} | ({f"The rows of {list(logs)[worst]}": [every[worst]]} if len(every) > 1 else {})
-    for subject, group in groups.items():
+    for done, (subject, group) in enumerate(groups.items()):
+        on_progress(FIT_SHARE + (1 - FIT_SHARE) * done / len(groups))
         readings = [*_other_zero(twin, group, rng), *_other_profile(twin, group, rng)]
         readings = readings or list(_other_load(twin, group, rng))
         # No header mends logs that nothing explains.

@@ -1,51 +1,70 @@
 """`fit` and `replay`: make a twin from logs, and score one on them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from servo_rl.bench.twin import Twin, load_twin, save_twin
+from servo_rl.bench import Bench
+from servo_rl.bench.twin import RigTwin, Twin, load_any_twin, save_twin
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
-from servo_rl.events import Stage, Started
+from servo_rl.events import Progress, Stage, Started
+from servo_rl.recording import Recording
+from servo_rl.sysid.fit import OnProgress
 from servo_rl.sysid.logs.facts import Facts
-from servo_rl.sysid.logs.read import of_one_joint, read_logs
-from servo_rl.sysid.replay import Replay, replay
-from servo_rl.sysid.store import back_up_twin
-from servo_rl.sysid.validation import checked_fit
+from servo_rl.sysid.logs.read import read_logs, read_recordings
+from servo_rl.sysid.replay import Replay, Replays, replay
+from servo_rl.sysid.rig.checks import findings_after, findings_before
+from servo_rl.sysid.rig.fit import fit_rig, is_rig
+from servo_rl.sysid.rig.replay import replay_rig
+from servo_rl.sysid.store import back_up_twin, check_twin_place
+from servo_rl.sysid.validation import Finding, checked_fit
 from servo_rl.workflows.result import Result
 
 if TYPE_CHECKING:
     from servo_rl.ui.charts import Chart
 
 
+class LogSource(NamedTuple):
+    """Some logs, and how to read them."""
+
+    paths: list[Path]  # files, or folders of them
+    facts: Facts  # what overrides their headers
+    servo: str | None = None  # whose to use, if they are of several
+    bench: Bench | None = None  # or else the rig that they are of
+
+
 @dataclass(kw_only=True)
 class ReplayResult(Result):
-    """What `replay_logs` returns: a trace in `replayed` for each of the logs in `paths`."""
+    """What `replay_logs` returns: one of `replays.each` for each of the logs in `paths`."""
 
     paths: list[Path]
-    replayed: Replay
+    replays: Replays
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(mae_deg={self.mae_deg:.3f} on {len(self.paths)} logs)"
 
     @property
     def mae_deg(self) -> float:
-        """The mean absolute error."""
-        return self.replayed.mae_deg
+        """The mean absolute error over time, then over joints, and then over logs."""
+        return self.replays.mae_deg
 
     def plot(self) -> "Chart":
         """Measured against simulated."""
-        from servo_rl.ui.charts import twin_fit
+        from servo_rl.ui.charts import twin_fits
 
-        return twin_fit(**self.replayed.curves())
+        return twin_fits({name or "angle": own.curves() for name, own in self.replays.by_joint().items()})
 
     def figures(self) -> dict[str, Any]:
-        traces = self.replayed.traces
+        each = self.replays.each
         return {
-            "mae_deg": self.replayed.mae_deg,
-            "logs": {str(path): trace.mae_deg for path, trace in zip(self.paths, traces, strict=True)},
-            "failed_reads": sum(trace.log.failed_reads for trace in traces),
+            "mae_deg": self.mae_deg,
+            "logs": {str(path): own.mae_deg for path, own in zip(self.paths, each, strict=True)},
+            "joints": {name: own.mae_deg for name, own in self.replays.by_joint().items() if name},
+            "failed_reads": sum(own.failed_reads for own in each),
+            "skipped_lines": sum(own.skipped_lines for own in each),
         }
 
 
@@ -58,44 +77,140 @@ class FitResult(ReplayResult):
         out: Its file.
         earlier: Where the twin that was in that file is now.
         warnings: What speaks against the logs or the twin.
+        obstructed_s: How much of a rig's logs the fit left out, because something held a joint back.
     """
 
-    twin: Twin
+    twin: Twin | RigTwin
     out: Path
     earlier: Path | None
     warnings: list[str]
+    obstructed_s: float
 
     def figures(self) -> dict[str, Any]:
-        return {"twin": str(self.out), **super().figures(), "warnings": self.warnings}
+        rig = {}
+        if isinstance(self.twin, RigTwin):
+            rig = {"payload_kg": self.twin.payload_kg, "obstructed_s": self.obstructed_s}
+        return {"twin": str(self.out), **super().figures(), **rig, "warnings": self.warnings}
 
 
-def fit(
-    logs: list[Path], out: Path, facts: Facts, servo: str | None, seed: int, event_bus: EventBus, *, force: bool
-) -> FitResult:
+class _Fitted(NamedTuple):
+    """A twin that is not yet saved."""
+
+    twin: Twin | RigTwin
+    paths: list[Path]
+    replays: Replays
+    findings: list[Finding]
+    obstructed_s: float = 0.0
+
+
+def fit(source: LogSource, out: Path, seed: int, event_bus: EventBus, *, force: bool) -> FitResult:
     """Fit a twin and save it.
 
     Args:
-        logs: Files, or folders of them.
+        source: The logs.
         out: The twin's file.
-        facts: What overrides the logs' headers.
-        servo: Whose logs to use, if they are of several.
         seed: For the search.
         event_bus: For whoever watches or stops it.
         force: Whether to save a twin that the logs speak against.
     """
+
+    def on_progress(share: float) -> None:
+        event_bus.check()
+        event_bus.emit(Progress(share))
+
+    check_twin_place(out)
     event_bus.emit(Started("fit", "", "fast"))
-    event_bus.emit(Stage("fit the twin"))
-    twin, read, findings = checked_fit(of_one_joint(read_logs(logs, facts, skip=out), servo), seed)
+    if bench := source.bench:
+        recordings = _recordings(source, bench, out)
+        event_bus.emit(Stage("fit the twin"))
+        if is_rig(bench):
+            early = list(findings_before(bench, recordings))
+            _refuse_grave(early, force)
+            fitted = _fit_together(bench, recordings, seed, on_progress)
+            fitted.findings[:0] = early
+        else:
+            fitted = _fit_each(bench, recordings, seed, on_progress)
+    else:
+        logs = read_logs(source.paths, source.facts, out, source.servo)
+        event_bus.emit(Stage("fit the twin"))
+        twin, logs, findings = checked_fit(logs, seed, on_progress)
+        fitted = _Fitted(twin, list(logs), _one_by_one(replay(twin, list(logs.values()))), findings)
+    _refuse_grave(fitted.findings, force)
+    earlier = back_up_twin(out)
+    save_twin(fitted.twin, out)
+    return FitResult(
+        paths=fitted.paths,
+        replays=fitted.replays,
+        twin=fitted.twin,
+        out=out,
+        earlier=earlier,
+        warnings=[finding.message for finding in fitted.findings],
+        obstructed_s=fitted.obstructed_s,
+    )
+
+
+def replay_logs(given: Twin | RigTwin | Path, source: LogSource) -> ReplayResult:
+    """Score a twin."""
+    twin, twin_path = (load_any_twin(given), given) if isinstance(given, Path) else (given, None)
+    if source.bench:
+        bench = source.bench.with_twin(twin)
+        recordings = _recordings(source, bench, twin_path)
+        return ReplayResult(paths=list(recordings), replays=_replay_bench(bench, recordings.values()))
+    if isinstance(twin, RigTwin):
+        raise SetupError("This twin is of a whole rig. Give the bench file that it was fitted on with --bench.")
+    logs = read_logs(source.paths, source.facts._replace(twin_model=twin.model), twin_path, source.servo)
+    return ReplayResult(paths=list(logs), replays=_one_by_one(replay(twin, list(logs.values()))))
+
+
+def _recordings(source: LogSource, bench: Bench, skip: Path | None) -> dict[Path, Recording]:
+    facts = source.facts
+    of_one_servo = {"servo": source.servo, "model": facts.model}
+    of_a_lever = {"mass-kg": facts.mass_kg, "length-m": facts.length_m, "zero-deg": facts.zero_rad}
+    for flag, value in (of_one_servo | (of_a_lever if len(bench.joints) > 1 else {})).items():
+        if value is not None:
+            raise SetupError(f"--{flag} is for the logs of one servo, and --bench is for a whole rig. Leave one out.")
+    return read_recordings(source.paths, bench, facts, skip)
+
+
+def _fit_together(bench: Bench, recordings: dict[Path, Recording], seed: int, on_progress: OnProgress) -> _Fitted:
+    for path, recording in recordings.items():
+        if not all(log.mode.sets_angle for log in recording.values()):
+            raise SetupError(f"{path} is not in position control, which the fit of a whole rig needs. Leave it out.")
+    fitted = fit_rig(bench, list(recordings.values()), seed, on_progress)
+    findings = list(findings_after(bench, recordings, fitted))
+    return _Fitted(fitted.twin, list(recordings), fitted.replays, findings, fitted.obstructed_s)
+
+
+def _fit_each(bench: Bench, recordings: dict[Path, Recording], seed: int, on_progress: OnProgress) -> _Fitted:
+    """A lone servo, or servos whose links are unknown: each is fitted as a lever."""
+
+    def on_joints_progress(done: int, share: float) -> None:
+        on_progress((done + share) / len(bench.joints))
+
+    twins, findings = {}, []
+    for done, joint in enumerate(bench.joints):
+        if not (logs := {path: each[joint.name] for path, each in recordings.items() if joint.name in each}):
+            raise SetupError(f"No log has {joint.name!r}. Add one, or give the bench a description or its masses.")
+        twins[joint.name], logs, own = checked_fit(logs, seed, partial(on_joints_progress, done))
+        findings += own
+        if len(bench.joints) == 1:
+            return _Fitted(twins[joint.name], list(logs), _one_by_one(replay(twins[joint.name], [*logs.values()])), own)
+    replays = _replay_bench(bench.with_twin(RigTwin(twins, 0.0)), recordings.values())
+    return _Fitted(RigTwin(twins, replays.mae_deg), list(recordings), replays, findings)
+
+
+def _replay_bench(bench: Bench, recordings: Iterable[Recording]) -> Replays:
+    joint, *others = bench.joints
+    if others:
+        return replay_rig(bench, list(recordings))
+    assert joint.twin  # a lever's logs may name loads of their own
+    return _one_by_one(replay(joint.twin, [recording[joint.name] for recording in recordings]))
+
+
+def _one_by_one(replayed: Replay) -> Replays:
+    return Replays(tuple(Replay((trace,)) for trace in replayed.traces))
+
+
+def _refuse_grave(findings: list[Finding], force: bool) -> None:
     if not force and (grave := [finding.message for finding in findings if finding.grave]):
         raise SetupError("\n".join([*grave, "No twin was written. --force writes it all the same."]))
-    earlier = back_up_twin(out)
-    save_twin(twin, out)
-    replayed, warnings = replay(twin, list(read.values())), [finding.message for finding in findings]
-    return FitResult(paths=list(read), replayed=replayed, twin=twin, out=out, earlier=earlier, warnings=warnings)
-
-
-def replay_logs(source: Twin | Path, logs: list[Path], facts: Facts, servo: str | None) -> ReplayResult:
-    """Score a twin. The other arguments are as for `fit`."""
-    twin, twin_path = (source, None) if isinstance(source, Twin) else (load_twin(source), source)
-    read = of_one_joint(read_logs(logs, facts._replace(twin_model=twin.model), skip=twin_path), servo)
-    return ReplayResult(paths=list(read), replayed=replay(twin, list(read.values())))

@@ -3,12 +3,16 @@
 import csv
 import math
 import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from datetime import datetime
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from servo_rl.backend import Array
+from servo_rl.backend import Array, Mask
+from servo_rl.bench import Joint
 from servo_rl.errors import SetupError
 from servo_rl.recording import Log
 from servo_rl.servos.control import CURRENT, POSITION, PWM, Control
@@ -21,13 +25,14 @@ from servo_rl.sysid.logs.facts import (
     Quantity,
     foreign_log,
     header_facts,
-    in_si,
     meaning,
     with_readings,
     words,
 )
+from servo_rl.sysid.logs.glitches import FEWEST_ROWS
+from servo_rl.sysid.logs.subject import PERCENT_UNITS, Subject, angles_rad, joint_named, with_bench_facts
 
-MAX_LINES, MAX_LINE_LENGTH, MAX_TITLE_LINES = 1_000_000, 5_000, 100
+MAX_LINES, MAX_LINE_LENGTH, MAX_TITLE_LINES, MAX_COLUMNS = 1_000_000, 5_000, 200, 200
 TIME_UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
@@ -36,14 +41,16 @@ TIME_UNITS = {
 _GOAL, _ANGLE = "(goal|target|command(ed)?|cmd|set ?point|desired)", "(position|pos|angle)"
 COLUMNS = {
     "time": Quantity("(elapsed )?(time ?stamp|time|t|)|elapsed", TIME_UNITS),
-    "angle": Quantity(f"((present|actual|measured|current) )?{_ANGLE}|actual|measured", ANGLE_UNITS),
-    "goal": Quantity(f"{_GOAL}( {_ANGLE})?", ANGLE_UNITS),
+    "angle": Quantity(f"((present|actual|measured|current) )?{_ANGLE}|actual|measured", ANGLE_UNITS | PERCENT_UNITS),
+    "goal": Quantity(f"{_GOAL}( {_ANGLE})?", ANGLE_UNITS | PERCENT_UNITS),
     "duty": Quantity(f"{_GOAL} (pwm|duty)", FRACTIONS),
     "current": Quantity(f"{_GOAL} current", {"a": 1.0, "ma": 1e-3}),
     "torque_on": Quantity("torque (on|enabled?)|enabled?", PLAIN),
     "voltage": Quantity("(present )?(input )?(voltage|volts)", FACTS["supply_v"].units),
 }
 _NAMES = COLUMNS | FACTS
+_OWN_COLUMNS = {key: each for key, each in COLUMNS.items() if key != "time"}  # which each servo may have
+_UNITS = {unit for each in COLUMNS.values() for unit in each.units if unit}
 CONTROLS: dict[str, Control] = {"goal": POSITION.name, "duty": PWM.name, "current": CURRENT.name}  # by column
 _UNIT_ADVICE = {
     "time": "time_s or time_ms, or pass --time-unit",
@@ -53,9 +60,15 @@ _UNIT_ADVICE = {
 }
 SWITCH = {"true": "1", "on": "1", "yes": "1", "y": "1", "false": "0", "off": "0", "no": "0", "n": "0"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")  # 1,234 may be a thousand or about one
+_NUMERIC = re.compile(r"[-+−]?[.,]?\d[-+\d\s.,:'’eETZ]*")  # with any marks, or a clock's time
+_SEPARATOR = re.compile(r"[\s._/:-]+")
+_GARBAGE = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")  # as a board prints at another baud rate
 _MONITOR_STAMP = re.compile(r"^\d\d:\d\d:\d\d[.:]\d{3} -> ?")  # the Arduino serial monitor's
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's errors start with # too
 _FACT = re.compile(r"([^\W\d][\w ()\[\]/°²-]{0,40}?)\s*[:=]\s*([^:=]+?)(?=\s*$|\s*[;|\t]|,(?!\d)|\s+[\w-]+\s*[:=])")
+
+
+Rows = dict[int, list[str]]  # cells by line number
 
 
 class Column(NamedTuple):
@@ -68,45 +81,121 @@ class Column(NamedTuple):
     def refuse(self, line: int, problem: str) -> SetupError:
         return SetupError(f"line {line}, column {self.name[:40]!r}: {self.cells[line][:40]!r} {problem}")
 
+    def check(self, sound: Mask, problem: str) -> None:
+        if not sound.all():
+            raise self.refuse(list(self.cells)[sound.argmin()], problem)
 
-def read_csv(text: str, flags: Facts) -> tuple[Log, Facts]:
-    lines = text.splitlines()
+
+class Table(NamedTuple):
+    """The rows below the column names."""
+
+    columns: dict[tuple[str, str], Column]  # by the servo's name or "", and the key in COLUMNS or FACTS
+    noise: list[int]  # the numbers of the lines that are no rows
+    breaks: list[int]  # those, and repeats of the names: where a board may have restarted
+
+
+def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, Facts]]:
+    """A log for each wanted servo. After a restart of the board come new logs, with another `recording`."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if len(lines) > MAX_LINES or any(len(line) > MAX_LINE_LENGTH for line in lines):
         raise SetupError(f"it has over {MAX_LINES} lines, or one of over {MAX_LINE_LENGTH} characters. Shorten it.")
     lines = [_MONITOR_STAMP.sub("", line).strip(" ") for line in lines]
     start, delimiter = _find_names(lines)
-    columns = _columns(lines, start, delimiter)
-    command = next(key for key in CONTROLS if key in columns)
-    clock_s = _clock_s(columns["time"])
-    mark = _decimal_mark([columns[key] for key in ("time", "angle", command)[clock_s is not None :]], delimiter)
-    facts = _facts(lines[:start], delimiter, columns, flags)
-    for supply in filter(None, map(columns.get, ("supply_v", "voltage"))):
-        readings = np.array([_number(cell.rstrip(" Vv")) for cell in supply.cells.values()])
-        facts = with_readings(facts, flags, readings * FACTS["supply_v"].units[supply.unit])
+    table = _table(lines, start, delimiter)
+    servos = _servos(table.columns)
+    if subject.bench and "" not in servos:
+        for name in {name for name, _ in table.columns} - {"", *servos}:
+            if (joint := joint_named(name, subject.bench)) and not joint.held:
+                raise SetupError(
+                    f"it has only some of {name}'s columns. It needs {name}.goal_deg and {name}.angle_deg."
+                )
+    chosen, shared = subject.choose(servos), {key: each for (name, key), each in table.columns.items() if not name}
+    clock_s = _clock_s(shared["time"])
+    numeric = [each for (name, key), each in table.columns.items() if name in chosen and key in ("angle", *CONTROLS)]
+    mark = _decimal_mark([shared["time"]] * (clock_s is None) + numeric, delimiter)
+    time_s = _numbers(shared["time"], mark) * _size(shared, "time", flags.time_unit) if clock_s is None else clock_s
+    runs = _runs(time_s, shared["time"], table.breaks)
+    for name, joint in chosen.items():
+        columns = shared | {key: each for (other, key), each in table.columns.items() if other == name}
+        facts = _facts(lines[:start], delimiter, columns, flags)
+        for supply in filter(None, map(columns.get, ("supply_v", "voltage"))):
+            readings = np.array([_number(cell.rstrip(" Vv")) for cell in supply.cells.values()])
+            facts = with_readings(facts, flags, readings * FACTS["supply_v"].units[supply.unit])
+        facts = with_bench_facts(facts, joint)
+        control, angle_rad, setpoint, torque_on = _signals(columns, mark, facts, joint)
+        for number, rows in enumerate(runs, 1):
+            log = foreign_log(facts, control, time_s[rows], angle_rad[rows], setpoint[rows], torque_on[rows])
+            named = replace(log, joint_name=subject.name_of(name, joint), recording=str(number) * (len(runs) > 1))
+            yield replace(named, skipped_lines=len(table.noise) * (number == 1)), facts
 
-    def values(key: str, flag_unit: str | None) -> Array:
-        column, units = columns[key], COLUMNS[key].units
-        if (unit := column.unit or flag_unit or "") not in units:
-            raise SetupError(f"the column {column.name!r} names no unit. Call it {_UNIT_ADVICE[key]}.")
-        switch = key == "torque_on"
-        cells = (SWITCH.get(cell.casefold(), cell) if switch else cell for cell in column.cells.values())
-        numbers = np.array([_number(cell, None if switch else mark) for cell in cells])
-        if (wrong := ~np.isin(numbers, (0, 1)) if switch else ~np.isfinite(numbers)).any():
-            kind = "neither 1 nor 0" if switch else "not a number"
-            raise column.refuse(list(column.cells)[wrong.argmax()], f"is {kind}. Correct or remove that line.")
-        return np.asarray(in_si(numbers, key, units[unit], facts.model))
 
-    time_s = values("time", flags.time_unit) if clock_s is None else clock_s
-    if (backwards := np.diff(time_s) < 0).any():
-        line = list(columns["time"].cells)[backwards.argmax() + 1]
-        raise columns["time"].refuse(line, "is earlier than the line above. Sort by time, and keep one recording.")
-    angle_rad, setpoint = values("angle", flags.angle_unit), values(command, flags.angle_unit)
-    torque_on = values("torque_on", None) if "torque_on" in columns else None
-    return foreign_log(facts, CONTROLS[command], time_s, angle_rad, setpoint, torque_on), facts
+def _signals(
+    columns: dict[str, Column], mark: str, facts: Facts, joint: Joint | None
+) -> tuple[Control, Array, Array, Array]:
+    """One servo's control mode, angles, commands and torque switch."""
+
+    def values(key: str) -> Array:
+        if key in ("angle", "goal"):
+            return angles_rad(_numbers(columns[key], mark), _unit(columns, key, facts.angle_unit), facts.model, joint)
+        return _numbers(columns[key], mark) * _size(columns, key, None)
+
+    command, angle_rad = next(key for key in CONTROLS if key in columns), values("angle")
+    torque_on = np.ones(len(angle_rad))
+    if switch := columns.get("torque_on"):
+        torque_on = np.array([_number(SWITCH.get(cell.casefold(), cell)) for cell in switch.cells.values()])
+        switch.check(np.isin(torque_on, (0, 1)), "is neither 1 nor 0. Correct or remove that line.")
+    return CONTROLS[command], angle_rad, values(command), torque_on
+
+
+def _unit(columns: dict[str, Column], key: str, flag_unit: str | None) -> str:
+    if (unit := columns[key].unit or flag_unit or "") not in COLUMNS[key].units:
+        raise SetupError(f"the column {columns[key].name!r} names no unit. Call it {_UNIT_ADVICE[key]}.")
+    return unit
+
+
+def _size(columns: dict[str, Column], key: str, flag_unit: str | None) -> float:
+    return COLUMNS[key].units[_unit(columns, key, flag_unit)]
+
+
+def _numbers(column: Column, mark: str) -> Array:
+    numbers = np.array([_number(cell, mark) for cell in column.cells.values()])
+    column.check(np.isfinite(numbers), "is not a number. Correct or remove that line.")
+    return numbers
+
+
+def _runs(time_s: Array, column: Column, breaks: list[int]) -> list[slice]:
+    """A board's clock starts again when it restarts, and then it prints something first."""
+    backwards = np.diff(time_s, prepend=-math.inf) < 0
+    after_break = np.diff(np.searchsorted(breaks, list(column.cells)), prepend=0) > 0
+    column.check(after_break | ~backwards, "is earlier than the line above. Sort by time, and keep one recording.")
+    runs = [slice(first, end) for first, end in pairwise([0, *np.flatnonzero(backwards), len(time_s)])]
+    longest = max(runs, key=lambda run: run.stop - run.start)
+    return [run for run in runs if run == longest or run.stop - run.start >= FEWEST_ROWS]
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line.lstrip("#/ ")], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _meaning(name: str) -> tuple[str, str, str] | None:
+    """The servo or "", the key and the unit. A servo's name may come first or last, and its number anywhere."""
+    if known := meaning(name, _NAMES):
+        return "", *known
+    cuts = [(name[: cut.start()], name[cut.end() :]) for cut in islice(_SEPARATOR.finditer(name[:100]), 8)]
+    readings = [*cuts, *((last, first) for first, last in reversed(cuts))]
+    if number := re.search(r"\d+", name):
+        readings.append((number[0], f"{name[: number.start()]} {name[number.end() :]}"))
+    for servo, rest in readings:
+        if words(servo) and (known := meaning(rest, _OWN_COLUMNS)) and words(servo) not in _UNITS:
+            return servo, *known
+    return None
+
+
+def _servos(columns: Collection[tuple[str, str]]) -> list[str]:
+    """Those with an angle and a command. If one has no name, the rest are only other figures of it."""
+    commanded = dict.fromkeys(name for name, key in columns if key in CONTROLS)
+    servos = [name for name in commanded if (name, "angle") in columns]
+    return [""] if "" in servos else servos
 
 
 def _find_names(lines: list[str]) -> tuple[int, str]:
@@ -116,48 +205,86 @@ def _find_names(lines: list[str]) -> tuple[int, str]:
         # Spaces separate names only above numbers: "goal and angle over time" is a title.
         below = next((each for each in lines[index + 1 : index + 4] if re.search(r"\d", each)), "")
         for delimiter in "\t;,|" + " " * bool(re.match(r"[-+\d][\d.,:]* +[-+\d]", below)):
-            keys = {known[0] for name in _split(line, delimiter)[:200] if (known := meaning(name, COLUMNS))}
-            if not (missing := min(missing, wanted - {"goal" if key in CONTROLS else key for key in keys}, key=len)):
+            found = {known[:2] for name in _split(line, delimiter)[:MAX_COLUMNS] if (known := _meaning(name))}
+            if ("", "time") in found and _servos(found):
                 return index, delimiter
-    absent = " or ".join(sorted(missing))
-    raise SetupError(f"found no {absent} column. Name the columns in a row such as time_s,goal_deg,angle_deg.")
+            keys = {"goal" if key in CONTROLS else key for _, key in found}
+            missing = min(missing, wanted - keys or {"goal"}, key=len)
+    if any("\ufffd" in line for line in lines[:1]):
+        raise SetupError("it is not UTF-8 text. Save it again as CSV with the UTF-8 encoding.")
+    raise SetupError(
+        f"found no {' or '.join(sorted(missing))} column. Name the columns in a row such as time_s,goal_deg,angle_deg, "
+        "or time_s,elbow.goal_deg,elbow.angle_deg and so on for several servos."
+    )
 
 
-def _columns(lines: list[str], start: int, delimiter: str) -> dict[str, Column]:
-    """By their keys in COLUMNS and FACTS, without blank lines, comments and repeats of the names."""
-    names, rows = _split(lines[start], delimiter), {}
-    kept = ("" if _COMMENT.match(line) else line for line in lines[start + 1 :])
-    reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            line, cells = start + 1 + reader.line_num, [cell.strip() for cell in row]
-            if any(cells[len(names) :]):
-                raise SetupError(f"line {line} has too many values. With decimal commas, separate them by semicolons.")
-            if any(cells) and cells != names:
-                rows[line] = cells
-    except csv.Error as error:
-        raise SetupError(f"a quotation mark is out of place by line {start + 1 + reader.line_num} ({error}).") from None
-    units = rows.pop(min(rows)) if rows and not re.search(r"\d", "".join(rows[min(rows)])) else []
+def _table(lines: list[str], start: int, delimiter: str) -> Table:
+    """Without blank lines, comments, repeats of the names, and whatever else a board prints."""
+    names = _split(lines[start], delimiter)[:MAX_COLUMNS]
+    rows, noise, repeats = _rows(lines, start, delimiter, names)
+    above = noise.get(next((line for line in noise if line < min(rows, default=math.inf)), 0), [])
+    units = above if not re.search(r"\d", "".join(above)) and any(words(cell) in _UNITS for cell in above) else []
+    skipped = list(noise)[bool(units) :]
     if len(rows) > 1 and len(rows[max(rows)]) < len(rows[sorted(rows)[-2]]):  # the capture ended in mid-line
         del rows[max(rows)]
     if not rows:
-        raise SetupError("there are no rows below the column names. Check that it is the right file.")
-    columns: dict[str, Column] = {}
+        found = f" Line {skipped[0]} is {lines[skipped[0] - 1][:40]!r}." if skipped else ""
+        raise SetupError(f"there are no rows of plain numbers below the column names.{found} Check the file.")
+    columns: dict[tuple[str, str], Column] = {}
     for index, name in enumerate(names):
         if name.casefold() == "torque" and index == names.index(name) and _is_switch(_cells(rows, index)):
             name = "torque on"
-        elif meaning(name, _NAMES) and meaning(with_unit := " ".join([name, *units[index : index + 1]]), _NAMES):
-            name = with_unit
-        known = meaning(name, _NAMES)
-        if known and known[0] in columns:
-            other = columns[known[0]].name
-            raise SetupError(f"the columns {other!r} and {name!r} could both be the {known[0]}. Rename or remove one.")
-        if known:
-            columns[known[0]] = Column(name, known[1], _cells(rows, index))
-    return columns
+        if not (known := _meaning(name)):
+            continue
+        servo, key, unit = known
+        if not unit and (below := words(" ".join(units[index : index + 1]))) in _NAMES[key].units:
+            name, unit = f"{name} {below}".strip(), below
+        if other := columns.get((servo, key)):
+            raise SetupError(f"the columns {other.name!r} and {name!r} could both be the {key}. Rename or remove one.")
+        columns[servo, key] = Column(name, unit, _cells(rows, index))
+    return Table(columns, skipped, sorted([*skipped, *repeats]))
 
 
-def _cells(rows: dict[int, list[str]], index: int) -> dict[int, str]:
+def _rows(lines: list[str], start: int, delimiter: str, names: list[str]) -> tuple[Rows, Rows, list[int]]:
+    """The rows, the noise, and the repeats of the names. A line is a row if it has two of a servo's three numbers."""
+    places = {known[:2]: index for index, name in enumerate(names) if (known := _meaning(name))}
+    servo = _servos(places)[0]
+    command = next(key for key in CONTROLS if (servo, key) in places)
+    needed = [places["", "time"], places[servo, "angle"], places[servo, command]]
+    rows: Rows = {}
+    noise: Rows = {}
+    repeats = []
+
+    def quoted() -> Iterator[str]:
+        """Noise may hold a stray quotation mark."""
+        inside = False
+        for line in lines[start + 1 :]:
+            if not inside and _COMMENT.match(line):
+                line = ""
+            elif not inside and (line.count(delimiter) < 2 or _GARBAGE.search(line)):
+                line = line.replace('"', "")
+            inside ^= line.count('"') % 2 == 1
+            yield line
+
+    reader = csv.reader(quoted(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            line, cells = start + 1 + reader.line_num, [cell.strip() for cell in row]
+            if cells == names:
+                repeats.append(line)
+            elif sum(index < len(cells) and bool(_NUMERIC.fullmatch(cells[index])) for index in needed) < 2:
+                if any(cells):
+                    noise[line] = cells
+            elif any(cells[len(names) :]):
+                raise SetupError(f"line {line} has too many values. With decimal commas, separate them by semicolons.")
+            else:
+                rows[line] = cells
+    except csv.Error as error:
+        raise SetupError(f"a quotation mark is out of place by line {start + 1 + reader.line_num} ({error}).") from None
+    return rows, noise, repeats
+
+
+def _cells(rows: Rows, index: int) -> dict[int, str]:
     return {line: row[index] if index < len(row) else "" for line, row in rows.items()}
 
 

@@ -1,57 +1,116 @@
-"""Reading logs from anywhere: our own, BAM's JSON and CSV, each plain or gzipped."""
+"""Reading logs from anywhere: our own, BAM's JSON and CSV, each plain or gzipped, and LeRobot's data sets."""
 
 import gzip
 import io
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from servo_rl.bench import Bench
 from servo_rl.errors import SetupError, suggest
 from servo_rl.files import MEGABYTE, check_version, decode, parse_json, read_bytes
-from servo_rl.recording import FORMAT_VERSION, Log, parse_log
+from servo_rl.recording import FORMAT_VERSION, Log, Recording, parse_log, recordings
 from servo_rl.sysid.logs.bam import read_bam
 from servo_rl.sysid.logs.csv import read_csv
 from servo_rl.sysid.logs.facts import HIGHEST_SUPPLY_V, Facts, with_facts
 from servo_rl.sysid.logs.glitches import check_steps, without_failed_reads
+from servo_rl.sysid.logs.lerobot import is_data_set, read_data_set
+from servo_rl.sysid.logs.subject import Subject, with_bench_profile
 
 LIMIT_MB = 50  # of one log, unpacked
 MAX_DURATION_S = 3600.0
 MAX_PERIOD_S = 0.5
 MAX_SPEED_RAD_S = 100.0  # several times any servo's
-SUFFIXES = (".json", ".csv", ".tsv")
+SUFFIXES = (".json", ".csv", ".tsv", ".parquet")
 NO_FACTS = Facts()
 
 
-def read_logs(paths: Iterable[Path], options: Facts = NO_FACTS, skip: Path | None = None) -> dict[Path, Log]:
-    """A folder stands for the logs in it, apart from `skip`, and a run's folder for those in its `logs`."""
-    files = (file for path in paths for file in (_files_in(path, skip) if path.is_dir() else [path]))
-    return {file: read_log(file, options) for file in files}
-
-
-def of_one_joint(logs: dict[Path, Log], name: str | None) -> dict[Path, Log]:
-    """An arm's run holds the logs of two servos, and a twin is of one."""
+def read_logs(
+    paths: Iterable[Path], options: Facts = NO_FACTS, skip: Path | None = None, servo: str | None = None
+) -> dict[Path, Log]:
+    """Those of one servo. A file with several recordings gives each a name, such as `FILE#2`."""
+    logs = dict(_read_all(paths, options, skip, Subject(servo=servo)))
     names = sorted({log.joint_name for log in logs.values()} - {""})
-    if name is None and len(names) > 1:
-        raise SetupError(f"The logs are of several servos ({', '.join(names)}). Choose one with --servo.")
-    if name is not None and names and name not in names:
-        raise SetupError(f"No log is of a servo named {name!r}. {suggest(name, names)}")
-    return {path: log for path, log in logs.items() if name is None or log.joint_name in (name, "")}
+    if servo is None and len(names) > 1:
+        raise SetupError(
+            f"The logs are of several servos ({', '.join(names)}). Give their bench file with --bench, or choose one "
+            "with --servo."
+        )
+    if servo is not None and names and servo not in names:
+        raise SetupError(f"No log is of a servo named {servo!r}. {suggest(servo, names)}")
+    return {name: log for name, log in logs.items() if servo is None or log.joint_name in (servo, "")}
+
+
+def read_recordings(
+    paths: Iterable[Path], bench: Bench, options: Facts = NO_FACTS, skip: Path | None = None
+) -> dict[Path, Recording]:
+    """The logs of a bench's servos. A recording whose logs are in several files has the name of the first."""
+    named = list(_read_all(paths, options, skip, Subject(bench)))
+    names = {id(log): name for name, log in named}
+    every = {names[id(next(iter(each.values())))]: each for each in recordings(log for _, log in named)}
+    moved = [joint.name for joint in bench.joints if not joint.held]
+    if not (kept := {name: _in_step(each, name) for name, each in every.items() if each.keys() & moved}):
+        raise SetupError(f"The logs have none of the servos that the bench moves ({', '.join(moved)}). Check them.")
+    return kept
 
 
 def read_log(path: Path, options: Facts = NO_FACTS) -> Log:
+    """From a file that holds one."""
+    (log,) = read_logs([path], options).values()
+    return log
+
+
+def _read_all(paths: Iterable[Path], options: Facts, skip: Path | None, subject: Subject) -> Iterator[tuple[Path, Log]]:
+    """A folder stands for the logs in it, apart from `skip`, and a run's folder for those in its `logs`."""
+    folders = (_files_in(path, skip) if path.is_dir() and not is_data_set(path) else [path] for path in paths)
+    for file in dict.fromkeys(file for files in folders for file in files):
+        name = file
+        try:
+            for log, facts in _read_file(file, options, subject):
+                if _kind(file) != ".json":
+                    name = Path(f"{file}#{log.recording}") if log.recording else file
+                    log = replace(log, recording=str(name))
+                yield name, _finished(log, facts, subject)
+        except SetupError as error:
+            raise SetupError(str(error) if str(error).startswith(str(file)) else f"{name}: {error}") from None
+
+
+def _read_file(path: Path, options: Facts, subject: Subject) -> Iterable[tuple[Log, Facts]]:
+    if is_data_set(path):
+        return read_data_set(path, options, subject)
     content = read_bytes(path, "log", LIMIT_MB)
-    text = decode(_unpacked(content, path) if path.suffix.lower() == ".gz" else content, path)
+    content = _unpacked(content, path) if path.suffix.lower() == ".gz" else content
+    if _kind(path) == ".json":
+        return [_read_json(decode(content, path), path, options)]
+    return read_csv(content.decode("utf-8-sig", "replace"), options, subject)  # a board's boot noise is not text
+
+
+def _finished(log: Log, facts: Facts, subject: Subject) -> Log:
+    joint = None
+    if subject.bench:
+        (joint,) = subject.choose([log.joint_name]).values() or [None]
     try:
-        log, facts = _read_json(text, path, options) if _kind(path) == ".json" else read_csv(text, options)
         _check(log)
-        log = with_facts(without_failed_reads(log), facts)
+        log = with_bench_profile(with_facts(without_failed_reads(log), facts), joint)
         _check(log)
         _check_motion(log)
+        if joint and log.model != joint.model.name:
+            raise SetupError(f"it is of a {log.model}, but the bench has a {joint.model.name}. Correct one of them.")
     except SetupError as error:
-        raise SetupError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
-    return log
+        raise SetupError(f"{log.joint_name}: {error}" if log.joint_name else str(error)) from None
+    return replace(log, joint_name=joint.name) if joint else log
+
+
+def _in_step(recording: Recording, name: Path) -> Recording:
+    """Over the rows that all its logs have. One may have lost failed reads at its ends."""
+    first_s, last_s = (pick(log.time_s[end] for log in recording.values()) for pick, end in ((max, 0), (min, -1)))
+    rows = {key: np.flatnonzero((first_s <= log.time_s) & (log.time_s <= last_s)) for key, log in recording.items()}
+    if first_s >= last_s or (count := min(map(len, rows.values()))) < 2:
+        raise SetupError(f"{name}: its servos have no stretch of good readings in common. Leave it out.")
+    return {key: log.rows(rows[key][0], rows[key][count - 1]) for key, log in recording.items()}
 
 
 def _kind(path: Path) -> str:
@@ -65,7 +124,7 @@ def _files_in(folder: Path, skip: Path | None) -> list[Path]:
     files = [
         file
         for file in sorted(home.glob("[!.]*"))
-        if _kind(file) in SUFFIXES
+        if (_kind(file) in SUFFIXES or is_data_set(file))
         and not file.name.endswith("twin.json")
         and not (skip and file.resolve() == skip.resolve())
     ]

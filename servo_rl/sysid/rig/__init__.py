@@ -1,0 +1,1 @@
+"""Fitting and replaying a whole rig, whose joints all move at once."""
