@@ -16,17 +16,28 @@ from servo_rl.mechanism.hulls import Solid, solids_of, with_rods
 CORE_INSET_M = 0.012  # boxes are shrunk by this, so that links which touch still have a direction between them
 PROJECTIONS = 2
 TABLE_CORE_M = 5.0  # the table's core is a sheet this far below it and this wide, so the way from it is straight up
-TILT_RAD = 0.05  # of two corners that are about as near, the one that so much error in each joint moves more counts
+PARALLEL_JOINTS = 3  # the most whose errors tilt a link the same way
 UNMOVED_M = 1e-4  # for each radian
 NEAR_RAD = 0.25  # a pair that no sampled pose brings within so much turn of touching is left out
-POSES_AT_ONCE = 128  # so that the work stays in the processor's cache
+TIGHT_M, ALWAYS_SHARE = 0.007, 0.98  # and so is one that is this near in so many poses, for it is built that way
+POSES_AT_ONCE = 64  # so that the work stays in the processor's cache
 
 
 class Gaps(NamedTuple):
     """For each pose, and each pair of solids that can meet."""
 
-    gap_m: Array  # [poses, pairs]: negative where they may overlap
-    slope_m_rad: Array  # [poses, pairs, joints]: how the gap grows with each joint
+    gap_m: Array  # [poses, pairs]: negative where they may overlap, if the joints are off
+    slope_m_rad: Array  # [poses, joints, pairs]: how the gap grows with each joint
+
+
+class Errors(NamedTuple):
+    """How far the joints may be from their pose."""
+
+    each_rad: float
+    one_more_rad: float = 0.0  # any one of them may be this much further off
+
+
+EXACT = Errors(0.0)
 
 
 def lowest_m(mechanism: Mechanism, pose: ArrayLike) -> Array:
@@ -50,13 +61,21 @@ class Clearance:
         low: Each joint's lowest pose.
         high: And its highest.
         table_m: The table's height, if there is one. A link with no shape then counts as a rod.
+        errors: What the gaps allow for.
 
     Attributes:
         on_table: Per pair, whether one of the two is the table.
     """
 
-    def __init__(self, mechanism: Mechanism, low: ArrayLike, high: ArrayLike, table_m: float | None = None) -> None:
-        self._mechanism = mechanism
+    def __init__(
+        self,
+        mechanism: Mechanism,
+        low: ArrayLike,
+        high: ArrayLike,
+        table_m: float | None = None,
+        errors: Errors = EXACT,
+    ) -> None:
+        self._mechanism, self._errors = mechanism, errors
         solids = solids_of(mechanism.shapes if table_m is None else with_rods(mechanism))
         # The larger of a pair comes first. The direction turns with that one, and the other's corners are measured.
         solids.sort(key=lambda solid: -float(solid.half_m @ solid.half_m))
@@ -71,13 +90,15 @@ class Clearance:
             pairs += [(self._table, index) for index, solid in enumerate(solids) if solid.link != BASE]
             solids.append(_table(table_m))
         self._solids, self._pairs = solids, np.array(pairs, int).reshape(-1, 2)
-        self.keep(np.ones(len(pairs), bool))
+        self._keep(np.ones(len(pairs), bool))
         gap_m, slope_m_rad = self.gaps(mechanism.sample_poses(low, high))
-        lever_m = np.abs(slope_m_rad).sum(axis=2).max(axis=0)
-        self.keep((lever_m > UNMOVED_M) & (gap_m.min(axis=0) < NEAR_RAD * lever_m))
+        levers_m = np.abs(slope_m_rad)
+        lever_m = levers_m.sum(axis=1).max(axis=0)
+        tight = gap_m + errors.one_more_rad * levers_m.max(axis=1) < TIGHT_M
+        built_so = (tight.mean(axis=0) > ALWAYS_SHARE) & ~self.on_table
+        self._keep((lever_m > UNMOVED_M) & (gap_m.min(axis=0) < NEAR_RAD * lever_m) & ~built_so)
 
-    def keep(self, which: ArrayLike) -> None:
-        """Forget the pairs that are not in this mask."""
+    def _keep(self, which: ArrayLike) -> None:
         self._pairs = self._pairs[np.asarray(which)]
         self.on_table = self._pairs[:, 0] == self._table
         if not len(self._pairs):
@@ -89,12 +110,15 @@ class Clearance:
         self._cores_m = np.ascontiguousarray(cores_m.T[:, self._pairs.T, None].swapaxes(0, 1))
         most = max(len(solid.corners_m) for solid in solids)
         corners_m = np.array([np.resize(solid.corners_m, (most, 3)) for solid in solids], np.float32)
-        self._first_corners_m, self._second_corners_m = corners_m[first], corners_m[second]
+        self._first_corners_m, self._second_corners_m = corners_m[first], corners_m[second].transpose(2, 0, 1).copy()
+        self._starts = most * np.arange(len(second))[:, None]
         carried = np.vstack([self._mechanism.carries.T, np.zeros(self._mechanism.joints)])[self._links]
-        self._signs = (carried[second] - carried[first]).astype(np.float32)
+        signs = (carried[second] - carried[first]).astype(np.float32)
+        self._signs = np.tile(signs.T, 2)
         from_joint_m = np.linalg.norm(corners_m @ self._boxes[:, 0, :3] + self._boxes[:, :, 3], axis=2)
-        tilts_rad = TILT_RAD * (self._signs > 0).sum(axis=1, keepdims=True).clip(max=3)
-        self._tilted_m = (tilts_rad * from_joint_m[second]).astype(np.float32)[:, :, None]
+        tilting = (signs > 0).sum(axis=1, keepdims=True).clip(max=PARALLEL_JOINTS)
+        tilts_rad = self._errors.each_rad * tilting + self._errors.one_more_rad * (tilting > 0)
+        self._tilted_m = (tilts_rad * from_joint_m[second]).astype(np.float32)[:, None]
 
     def gap_m(self, pose: ArrayLike) -> Array:
         """[...]: the least gap of each pose."""
@@ -105,7 +129,7 @@ class Clearance:
     def gaps(self, poses: Array) -> Gaps:
         """Poses are [poses, joints]."""
         shape = len(poses), len(self._pairs)
-        gaps = Gaps(np.empty(shape, np.float32), np.empty((*shape, poses.shape[1]), np.float32))
+        gaps = Gaps(np.empty(shape, np.float32), np.empty((*poses.shape, shape[1]), np.float32))
         for start in range(0, len(poses) if len(self._pairs) else 0, POSES_AT_ONCE):
             some = slice(start, start + POSES_AT_ONCE)
             gaps.gap_m[some], gaps.slope_m_rad[some] = self._gaps(poses[some])
@@ -119,19 +143,28 @@ class Clearance:
         shift_m = _times(first[:3], second[3] - first[3])
         way = self._direction(turn, shift_m)
         second_way = _times(turn.swapaxes(0, 1), way)
-        heights_m = self._second_corners_m @ second_way.swapaxes(0, 1)
-        gap_m = (way * shift_m).sum(axis=0) + heights_m.min(axis=1)
-        gap_m -= (self._first_corners_m @ way.swapaxes(0, 1)).max(axis=1)
+        between_m = (way * shift_m).sum(axis=0) - (self._first_corners_m @ way.swapaxes(0, 1)).max(axis=1)
 
-        nearest = (heights_m - self._tilted_m).argmin(axis=1)
-        corner_m = self._second_corners_m[np.arange(len(nearest))[:, None], nearest].transpose(2, 0, 1)
-        point_m = second[3] + _times(second[:3].swapaxes(0, 1), corner_m)
-        force = _times(first[:3].swapaxes(0, 1), way)
-        wrenches = np.concatenate([_cross(point_m, force), force])
-        return gap_m.T, (np.ascontiguousarray(wrenches.T) @ twists) * self._signs
+        # Two corners may be the first to touch: the nearest, and one further out, which errors swing more.
+        heights_m = second_way.transpose(1, 2, 0) @ self._second_corners_m.swapaxes(0, 1)
+        corners = np.array([heights_m.argmin(axis=2), (heights_m - self._tilted_m).argmin(axis=2)])
+        corners_m = self._second_corners_m.reshape(3, -1).take(corners + self._starts, axis=1)
+        points_m = second[3][:, None] + _times(second[:3].swapaxes(0, 1), corners_m)
+        force = _times(first[:3].swapaxes(0, 1), way)[:, None]
+        wrenches = np.empty((len(poses), 6, *corners.shape[:2]), np.float32)
+        wrenches[:, :3], wrenches[:, 3:] = _cross(points_m, force).transpose(3, 0, 1, 2), force.transpose(3, 0, 1, 2)
+        slopes = (twists @ wrenches.reshape(len(poses), 6, -1)) * self._signs
+        levers_m = np.abs(slopes)
+        margins_m = self._errors.each_rad * levers_m.sum(axis=1)
+        if self._errors.one_more_rad:
+            margins_m += self._errors.one_more_rad * levers_m.max(axis=1)
+        gaps_m = (between_m + (corners_m * second_way[:, None]).sum(axis=0)).reshape(-1, len(poses)).T - margins_m
+        nearest, outer = slice(len(between_m)), slice(len(between_m), None)
+        slopes = np.where((gaps_m[:, outer] < gaps_m[:, nearest])[:, None], slopes[..., outer], slopes[..., nearest])
+        return np.minimum(gaps_m[:, nearest], gaps_m[:, outer]), slopes
 
     def _placed(self, poses: Array) -> tuple[Any, Any]:
-        """Each box's axes and centre [4, 3, solids, poses], and each joint's spin and speed [poses, 6, joints]."""
+        """Each box's axes and centre [4, 3, solids, poses], and each joint's spin and speed [poses, joints, 6]."""
         mechanism = self._mechanism
         rotations, places_m = mechanism.frames(poses)
         frames = np.zeros((mechanism.joints + 1, 3, 4, len(poses)), np.float32)
@@ -143,7 +176,7 @@ class Clearance:
         axes = np.einsum("pjxy,jy->xpj", rotations, mechanism.axes)
         spins = axes * (mechanism.slides_m == 0)
         speeds = _cross(places_m.transpose(2, 0, 1), spins) + axes * mechanism.slides_m
-        return boxes.transpose(2, 1, 0, 3), np.concatenate([spins, speeds]).swapaxes(0, 1).astype(np.float32, "C")
+        return boxes.transpose(2, 1, 0, 3), np.concatenate([spins, speeds]).transpose(1, 2, 0).astype(np.float32, "C")
 
     def _direction(self, turn: Any, shift_m: Any) -> Any:
         """From the first box to the second, in the first's frame."""

@@ -5,14 +5,15 @@ import numpy as np
 from servo_rl.backend import Array, Command, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.errors import SafetyStop
+from servo_rl.safety.clearance_limit import ClearanceLimit
 from servo_rl.safety.duty_shield import CurrentShield, PwmShield
-from servo_rl.safety.position_shield import PositionShield
+from servo_rl.safety.position_shield import CHANGE_WORTH_COUNTING_RAD, PositionShield
 from servo_rl.safety.response import response_of
 from servo_rl.servos.control import MODES, Control
 
 
 class Shield:
-    """Holds range, speed and effort. Give each new reading to exactly one of `limit`, `steer` and `release`.
+    """Holds range, speed, effort and clearance. Give each new reading to exactly one of `limit`, `steer` and `release`.
 
     It learns what each joint carries from its motion, and is cautious until it has.
 
@@ -32,8 +33,14 @@ class Shield:
         bench.check_control(control)
         self.control, mode = control, MODES[control]
         kind = PositionShield if mode.sets_angle else CurrentShield if mode.sets_current else PwmShield
-        self._mode = kind(bench, response_of(bench), rigs, simulated)
+        response = response_of(bench)
+        if bench.table_m is not None:
+            # It rests at the ends of its ranges, so its goals cannot keep room there for the sag of its worst pose.
+            response = response._replace(pull_below_duty=0 * response.lag_s, pull_above_duty=0 * response.lag_s)
+        self._mode = kind(bench, response, rigs, simulated)
         self.profile_speed_rad_s = self._mode.profile_speed_rad_s
+        can_touch = mode.sets_angle and bench.workspace.boundaries
+        self._clearance = ClearanceLimit(bench, response, rigs, self.profile_speed_rad_s) if can_touch else None
         self.max_current_a = np.array(bench.max_current_a)
         self.warnings = [
             f"gains.i = {joint.gains.i} would make {joint.name!r} swing past its limits: about "
@@ -60,18 +67,33 @@ class Shield:
 
     def reset(self, angle_rad: Array, which: Mask | None = None) -> None:
         """Forget the past: the rigs (those in `which`) were just armed or placed, at rest at `angle_rad`."""
-        self._mode.reset(angle_rad, slice(None) if which is None else which)
+        rigs = slice(None) if which is None else which
+        self._mode.reset(angle_rad, rigs)
+        if self._clearance:
+            self._clearance.reset(angle_rad, rigs)
+
+    def admit(self, pose_rad: Array) -> None:
+        """Let an arm come as near to the table and to itself as in this pose, which is on its way to its rest pose."""
+        if self._clearance:
+            self._clearance.admit(pose_rad, slice(None))
 
     def limit(self, request: Array, reading: Reading) -> Command:
         """The nearest safe command to `request`: an angle [rad], a duty or a current [A]."""
         if not np.isfinite(request).all():
             raise SafetyStop("non-finite action", "An action was NaN or infinite. Check the policy that produced it.")
-        return self._mode.limit(request, reading)
+        if not self._clearance:
+            return self._mode.limit(request, reading)
+        command = self._mode.limit(self._clearance.limit(request, reading), reading)
+        self._clearance.heading.goal_rad[:] = command.setpoint
+        return command._replace(limited=np.abs(command.setpoint - request) > CHANGE_WORTH_COUNTING_RAD)
 
     def steer(self, target_rad: Array, reading: Reading) -> Command:
         """Move gently to `target_rad` and stay there, in any control mode. For holding still and lowering a load."""
-        return self._mode.steer(target_rad, reading)
+        return self.limit(target_rad, reading) if self._clearance else self._mode.steer(target_rad, reading)
 
     def release(self, reading: Reading) -> Command:
         """As little effort as keeps the limits, so that a load sinks to where it would lie with torque off."""
-        return self._mode.release(reading)
+        command = self._mode.release(reading)
+        if self._clearance:
+            self._clearance.reset(command.setpoint, slice(None))
+        return command

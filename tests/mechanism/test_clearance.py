@@ -41,7 +41,7 @@ def test_the_slope_of_a_gap_is_its_change_with_each_joint():
     poses_rad = np.random.default_rng(0).uniform(*bench.ranges_rad, (50, 6))
     turn_rad = np.random.default_rng(1).normal(0, 0.003, (50, 6))
     before, after = clearance.gaps(poses_rad), clearance.gaps(poses_rad + turn_rad)
-    error_m = np.abs(after.gap_m - before.gap_m - np.einsum("pbj,pj->pb", before.slope_m_rad, turn_rad))
+    error_m = np.abs(after.gap_m - before.gap_m - np.einsum("pjb,pj->pb", before.slope_m_rad, turn_rad))
     assert np.median(error_m) < 0.1 * np.median(np.abs(after.gap_m - before.gap_m))
     assert before.gap_m[:, clearance.on_table].min(axis=1).clip(max=0.03) == pytest.approx(
         lowest_m(bench.mechanism, poses_rad).clip(max=0.03), abs=1e-5

@@ -1,0 +1,61 @@
+"""Where each joint of an arm is heading in position control: to its goal, less its sag."""
+
+import math
+
+import numpy as np
+
+from servo_rl.backend import Array, Mask, Reading
+from servo_rl.safety.arrays import clip
+from servo_rl.safety.response import Response
+
+SOFTER = 1.5  # than the bench claims, that a joint may be. It then lags and sags that much more
+SAG_S = 0.15  # over which a shaft's distance from its goal is averaged
+
+
+class Heading:
+    """Measures the sag. The bench says only how that changes with the pose.
+
+    Args:
+        response: What the bench claims of its joints.
+        period_s: The control period.
+        rigs: How many rigs run side by side.
+
+    Attributes:
+        goal_rad: The latest goals, which the caller keeps up to date.
+        most_sag_rad: Per joint, the distance from its goal at which it is surely at its effort limit.
+    """
+
+    def __init__(self, response: Response, period_s: float, rigs: int) -> None:
+        self._response, self._period_s, self._smooth = response, period_s, -math.expm1(-period_s / SAG_S)
+        self._lag_s = SOFTER / (response.free_speed_rad_s * response.stiffness_per_rad) + response.lag_s + period_s / 2
+        self.most_sag_rad = SOFTER * response.max_effort / response.stiffness_per_rad
+        shape = rigs, len(response.lag_s)
+        self.goal_rad, self._earlier_goal_rad, self._unexplained_rad = np.zeros((3, *shape))
+        self._sags_rad = np.zeros((2, *shape))  # by the bench: where the arm is, and where it is heading
+
+    @property
+    def claimed_sag_rad(self) -> Array:
+        """By the bench, where the arm is heading."""
+        return np.asarray(self._sags_rad[1])
+
+    def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
+        self.goal_rad[rigs] = self._earlier_goal_rad[rigs] = angle_rad
+        self._unexplained_rad[rigs] = self._sags_rad[:, rigs] = 0.0
+
+    def weigh(self, angle_rad: Array, to_go_rad: Array, rigs: Array) -> None:
+        """These rigs have moved on. The arrays cover them only."""
+        holding_duty = self._response.holding_duty(np.array([angle_rad, angle_rad + to_go_rad]))
+        self._sags_rad[:, rigs] = holding_duty / self._response.stiffness_per_rad
+
+    def follow(self, reading: Reading) -> tuple[Array, Array]:
+        """How far each joint has yet to go, by its goal and by its speed. Call it once for each reading."""
+        lag_s, error_rad = self._lag_s + reading.delay_s, self.goal_rad - reading.angle_rad
+        coasting_rad = lag_s * reading.speed_rad_s
+        # A shaft that is still gaining speed is behind by its goal's speed and not by its own, and that is no sag.
+        paced_rad = (self.goal_rad - self._earlier_goal_rad) * (lag_s / self._period_s)
+        self._earlier_goal_rad[:] = self.goal_rad
+        shared_rad = clip(paced_rad, np.minimum(coasting_rad, 0.0), np.maximum(coasting_rad, 0.0))
+        sag_rad = clip(error_rad - coasting_rad - paced_rad + shared_rad, -self.most_sag_rad, self.most_sag_rad)
+        here_rad, there_rad = SOFTER * self._sags_rad
+        self._unexplained_rad += self._smooth * (sag_rad - here_rad - self._unexplained_rad)
+        return error_rad - self._unexplained_rad - there_rad, coasting_rad
