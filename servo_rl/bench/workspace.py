@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 ZERO_ERROR_RAD = math.radians(3)  # of every joint
 WORST_ZERO_ERROR_RAD = math.radians(10)  # of one, until `calibrate --touch` has run
-SLIP_RAD, PAD_M = math.radians(0.5), 0.002  # for a shaft that breaks away from its friction, and for rough shapes
+SLIP_RAD = math.radians(0.5)  # by which a shaft may pass its place when it breaks away from its friction
+TABLE_PAD_M, LINK_PAD_M = 0.001, 0.003  # a gap between two links is known less well
 WEAK_SHARE = 0.55  # a joint whose load can pass this share of its strength may be overloaded, if the bench is off
 HOLDING_STEP_RAD = 1e-4
 SPARE_M = 0.005  # the shield slows down as it nears its boundary, so a goal keeps this far inside
@@ -44,6 +45,7 @@ class Workspace:
         unproved = bench.table_m is not None and not bench.touched
         errors = Errors(ZERO_ERROR_RAD + SLIP_RAD, (WORST_ZERO_ERROR_RAD - ZERO_ERROR_RAD) * unproved)
         self._clearance = Clearance(bench.mechanism, self._ranges_rad[0], self._ranges_rad[1], bench.table_m, errors)
+        self._pads_m = np.where(self._clearance.on_table, TABLE_PAD_M, LINK_PAD_M).astype(np.float32)
         self._strength_nm = strength_nm(bench)
         heavy = bench.extremes.holding_nm > WEAK_SHARE * self._strength_nm
         self.weak = np.flatnonzero(heavy & (bench.table_m is not None))
@@ -57,13 +59,13 @@ class Workspace:
         poses_rad, (low_rad, high_rad) = pose_rad.reshape(-1, pose_rad.shape[-1]), self._ranges_rad
         held = np.abs(self._mechanism.holding_nm(poses_rad)) <= self._strength_nm
         allowed = np.asarray((held & (low_rad <= poses_rad) & (poses_rad <= high_rad)).all(axis=1))
-        allowed[allowed] = self._clearance.gap_m(poses_rad[allowed]) >= PAD_M + spare_m
+        allowed[allowed] = (self._clearance.gaps(poses_rad[allowed]).gap_m >= self._pads_m + spare_m).all(axis=1)
         return allowed.reshape(pose_rad.shape[:-1])
 
     def room(self, poses_rad: Array) -> Room:
         """Poses are [poses, joints]."""
         gap_m, slope_m_rad = self._clearance.gaps(poses_rad)
-        clear = Room(gap_m - PAD_M, slope_m_rad)
+        clear = Room(gap_m - self._pads_m, slope_m_rad)
         if not len(self.weak):
             return clear
         return Room(*(np.concatenate(parts, axis=-1) for parts in zip(clear, self._light(poses_rad), strict=True)))

@@ -49,7 +49,7 @@ class ClearanceLimit:
         self._smooth, self._approach, self._retreat = (-np.expm1(-bench.period_s / times_s)).tolist()
         joints, boundaries, weak = len(bench.joints), bench.workspace.boundaries, len(bench.workspace.weak)
         self._gaps, self._loads = slice(boundaries - weak), slice(boundaries - weak, None)
-        self._slack_m = np.repeat(np.float32([SLACK_M, OVERLOAD_SHARE * self._reach_m]), [boundaries - weak, weak])
+        self._slack_m = np.array([SLACK_M] * (boundaries - weak) + [OVERLOAD_SHARE * self._reach_m] * weak, np.float32)
         self._least_flat_m = FLAT_RAD * bench.workspace.levers_m.sum(axis=0)
         self._load_shares = np.zeros((2, rigs, weak))  # of each weak joint's strength: measured, and by the bench
         self._flat_at_rad = np.zeros((rigs, joints))
@@ -129,7 +129,7 @@ class ClearanceLimit:
         step_rad = wanted_rad * (SLIDING_STRIDES / np.maximum(strides, SLIDING_STRIDES))
         spare_m = np.where(near, np.maximum(room_m, 0.0), np.inf)
         for _ in range(PROJECTIONS):
-            step_rad += self._way_back(slopes, spare_m + (np.float32(step_rad[:, None]) @ slopes)[:, 0])
+            step_rad += self._way_back(slopes, spare_m + (step_rad[:, None].astype(np.float32) @ slopes)[:, 0])
             step_rad = clip(step_rad, self._response.low_rad - goal_rad, self._response.high_rad - goal_rad)
         step_rad = self._slowed(clip(step_rad, -self._stride_rad, self._stride_rad), slopes, room_m)
         spare_m = room_m + self._slack_m
@@ -141,7 +141,7 @@ class ClearanceLimit:
 
     def _slowed(self, step_rad: Any, slopes: Array, room_m: Array) -> Array:
         """Each joint is slowed by the tightest of the boundaries that it moves towards."""
-        towards_m_rad = np.maximum(np.float32(-np.sign(step_rad))[:, :, None] * slopes - UNMOVED_M, 0.0)
+        towards_m_rad = np.maximum(np.sign(-step_rad, dtype=np.float32)[:, :, None] * slopes - UNMOVED_M, 0.0)
         used_m = np.abs(step_rad[:, None], dtype=np.float32) @ towards_m_rad
         shares = self._approach * np.maximum(room_m[:, None], 0.0) / (used_m + TINY)
         return np.asarray(step_rad * np.where(towards_m_rad > 0, shares, 1.0).min(axis=2, initial=1.0))

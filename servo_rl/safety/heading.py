@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.safety.arrays import clip
@@ -42,7 +43,7 @@ class Heading:
         self.goal_rad[rigs] = self._earlier_goal_rad[rigs] = angle_rad
         self._unexplained_rad[rigs] = self._sags_rad[:, rigs] = 0.0
 
-    def weigh(self, angle_rad: Array, to_go_rad: Array, rigs: Array) -> None:
+    def weigh(self, angle_rad: Array, to_go_rad: Array, rigs: NDArray[np.intp]) -> None:
         """These rigs have moved on. The arrays cover them only."""
         holding_duty = self._response.holding_duty(np.array([angle_rad, angle_rad + to_go_rad]))
         self._sags_rad[:, rigs] = holding_duty / self._response.stiffness_per_rad

@@ -11,7 +11,7 @@ def check_attack(bench, path):
     rng = np.random.default_rng(0)
     angles_rad = attack(bench, 60, 120, rng)
     assert not Judge(path, bench).touches(angles_rad + zero_errors_rad(bench, rng, 60)).any()
-    assert (~bench.workspace.allows(angles_rad, 0.015)).any(axis=0).mean() > 0.3  # they did press on the boundaries
+    assert (~bench.workspace.allows(angles_rad, 0.02)).any(axis=0).mean() > 0.3  # they did press on the boundaries
     assert np.degrees(np.maximum(angles_rad - bench.ranges_rad[1], bench.ranges_rad[0] - angles_rad).max()) < 2
 
 
@@ -41,10 +41,10 @@ def test_from_its_rest_pose_an_arm_gets_to_every_allowed_pose(touched):
 
 
 def test_the_tip_can_come_within_3_cm_of_the_table():
-    bench, into_table_rad = so101(), np.radians([[0, 10, 20, 60, 0, 0], [30, 30, 0, 60, 0, 0]])
+    bench, into_table_rad = so101(), np.radians([[0, 0, 30, 65, 0, 0], [30, 10, 12, 80, 0, 0]])
     assert (bench.mechanism.tip_m(into_table_rad)[:, 2] < 0.01).all()
     heights_m = bench.mechanism.tip_m(go_to(bench, np.zeros(6), into_table_rad))[:, 2]
-    assert heights_m == pytest.approx([0.025, 0.025], abs=0.005)
+    assert ((heights_m > 0.02) & (heights_m < 0.03)).all()
 
 
 def test_an_arm_that_is_pressed_on_the_table_slides_along_it():
