@@ -42,7 +42,7 @@ class Workspace:
 
     def __init__(self, bench: "Bench") -> None:
         self._mechanism, self._ranges_rad = bench.mechanism, bench.ranges_rad
-        unproved = bench.table_m is not None and not bench.touched
+        unproved = (bench.table_m is not None or bench.robot is not None) and not bench.touched
         errors = Errors(ZERO_ERROR_RAD + SLIP_RAD, (WORST_ZERO_ERROR_RAD - ZERO_ERROR_RAD) * unproved)
         self._clearance = Clearance(bench.mechanism, self._ranges_rad[0], self._ranges_rad[1], bench.table_m, errors)
         self._pads_m = np.where(self._clearance.on_table, TABLE_PAD_M, LINK_PAD_M).astype(np.float32)

@@ -11,12 +11,14 @@ import numpy as np
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.mechanism.clearance import UNMOVED_M
-from servo_rl.safety.arrays import clip
+from servo_rl.safety.arrays import OUTWARDS, clip
+from servo_rl.safety.goal_limit import EDGE_MARGIN_RAD
 from servo_rl.safety.heading import SAG_S, Heading
 from servo_rl.safety.response import Response
 
 APPROACH_S, RETREAT_S = 0.1, 0.12
 SLACK_M = 0.0015  # so far past a boundary, an arm is stopped but not yet taken back
+END_SLACK_RAD = 0.02
 HOLDING_SHARE, OVERLOAD_SHARE = 0.9, 0.15  # of its effort limit: a joint's load stops growing here, and then is shed
 LEAST_LOAD = 0.4  # of a joint's strength: under less, its effort says too little of how heavy the arm is
 SLIDING_STRIDES, PROJECTIONS = 4.0, 2
@@ -26,6 +28,21 @@ STARTING_RAD = 0.03  # that a standing joint may soon have moved
 FLAT_SHARE, FLAT_RAD = 0.7, 0.02
 REFRESHED_SHARE = 0.6  # when one rig is due, those that are this near to it are worked out with it
 TINY = 1e-9
+
+
+def for_an_arm(bench: Bench, response: Response) -> Response:
+    """What each joint's own shield is told of an arm that folds, whose ranges `ClearanceLimit` keeps.
+
+    It lies at the ends of its ranges or a little past them, so its goals can keep no room there for its worst sag.
+    """
+    folds, (low_rad, high_rad) = (
+        np.array([j.folds for j in bench.joints]),
+        np.array([j.armable_rad for j in bench.joints]).T,
+    )
+    pulls = {name: getattr(response, name) * ~folds for name in ("pull_below_duty", "pull_above_duty")}
+    return response._replace(
+        low_rad=low_rad - EDGE_MARGIN_RAD * folds, high_rad=high_rad + EDGE_MARGIN_RAD * folds, **pulls
+    )
 
 
 class ClearanceLimit:
@@ -52,7 +69,8 @@ class ClearanceLimit:
         self._slack_m = np.array([SLACK_M] * (boundaries - weak) + [OVERLOAD_SHARE * self._reach_m] * weak, np.float32)
         self._least_flat_m = FLAT_RAD * bench.workspace.levers_m.sum(axis=0)
         self._load_shares = np.zeros((2, rigs, weak))  # of each weak joint's strength: measured, and by the bench
-        self._flat_at_rad = np.zeros((rigs, joints))
+        self._flat_at_rad, self._ranges_rad = np.zeros((rigs, joints)), bench.ranges_rad[:, None]
+        self._ends_rad = self._ranges_rad.repeat(rigs, axis=1)  # wider, while a joint lies past its range
         self._slopes = np.zeros((rigs, 2 * joints, boundaries), np.float32)  # and after those, their sizes
         # Room is counted from a floor, which is negative where an arm started beyond the boundary.
         self._room_m, self._floor_m, self._first_floor_m, self._flat_m = np.zeros((4, rigs, boundaries), np.float32)
@@ -60,6 +78,7 @@ class ClearanceLimit:
     def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
         self.heading.reset(angle_rad[rigs], rigs)
         self._floor_m[rigs] = self._load_shares[:, rigs] = 0.0
+        self._ends_rad[:, rigs] = self._ranges_rad
         self.admit(angle_rad[rigs], rigs)
 
     def admit(self, pose_rad: Array, rigs: Mask | slice) -> None:
@@ -67,10 +86,11 @@ class ClearanceLimit:
         floor_m = np.minimum(self._floor_m[rigs], self._workspace.room(pose_rad).room_m - SLACK_M)
         self._floor_m[rigs] = self._first_floor_m[rigs] = floor_m
         self._flat_m[rigs] = -1.0
+        self._ends_rad[:, rigs] = OUTWARDS * np.maximum(OUTWARDS * self._ends_rad[:, rigs], OUTWARDS * pose_rad)
 
     def limit(self, request_rad: Array, reading: Reading) -> Array:
         """Call it once for each reading, and then tell `heading` of the goal that was sent."""
-        response, angle_rad, goal_rad = self._response, reading.angle_rad, self.heading.goal_rad
+        angle_rad, goal_rad = reading.angle_rad, self.heading.goal_rad
         to_go_rad, coasting_rad = self.heading.follow(reading)
         # A joint at its effort limit may never get to its goal, and one that is overloaded may pass it.
         likely_rad = np.abs(coasting_rad) + STARTING_RAD
@@ -78,9 +98,8 @@ class ClearanceLimit:
         down_rad = np.minimum(np.minimum(to_go_rad, coasting_rad), 0.0) / 2
         up_rad = np.maximum(np.maximum(to_go_rad, coasting_rad), 0.0) / 2
 
-        sag_rad = self.heading.claimed_sag_rad
-        ends_rad = response.low_rad + np.maximum(sag_rad, 0.0), response.high_rad + np.minimum(sag_rad, 0.0)
-        request_rad = clip(request_rad, *ends_rad)
+        lowest_rad, highest_rad = self._goal_bounds(angle_rad, np.array([down_rad, up_rad]) * 2)
+        request_rad = clip(request_rad, *self._ends_rad)
         wanted_rad = request_rad - goal_rad
         step_rad = clip(wanted_rad, -self._stride_rad, self._stride_rad) / 2
         # Over a span of angles, a gap is least at the span's middle, less the size of its slope times half the span.
@@ -92,7 +111,15 @@ class ClearanceLimit:
         near = used_m > self._approach * room_m
         if len(rigs := np.flatnonzero(near.any(axis=1))):
             request_rad[rigs] = goal_rad[rigs] + self._step(wanted_rad[rigs], rigs, room_m[rigs], near[rigs])
-        return clip(request_rad, angle_rad - self._lead_rad, angle_rad + self._lead_rad)
+        return clip(clip(request_rad, lowest_rad, highest_rad), angle_rad - self._lead_rad, angle_rad + self._lead_rad)
+
+    def _goal_bounds(self, angle_rad: Array, to_go_rad: Array) -> Array:
+        """The ends of the ranges are boundaries too. A first axis of two is towards the low end, then the high."""
+        outermost_rad = np.minimum(OUTWARDS * self._ends_rad, OUTWARDS * angle_rad + END_SLACK_RAD)
+        self._ends_rad = OUTWARDS * np.maximum(outermost_rad, OUTWARDS * self._ranges_rad)
+        room_rad = OUTWARDS * (self._ends_rad - angle_rad - to_go_rad)
+        step_rad = self._approach * (room_rad - clip(room_rad, -END_SLACK_RAD / 2, 0.0))
+        return clip(self.heading.goal_rad + OUTWARDS * step_rad, *self._ends_rad)
 
     def _refresh(self, angle_rad: Array, to_go_rad: Array) -> None:
         """Work out the boundaries anew, halfway to where the arm is heading, for rigs that have moved far enough."""
@@ -130,7 +157,7 @@ class ClearanceLimit:
         spare_m = np.where(near, np.maximum(room_m, 0.0), np.inf)
         for _ in range(PROJECTIONS):
             step_rad += self._way_back(slopes, spare_m + (step_rad[:, None].astype(np.float32) @ slopes)[:, 0])
-            step_rad = clip(step_rad, self._response.low_rad - goal_rad, self._response.high_rad - goal_rad)
+            step_rad = clip(step_rad, *(self._ends_rad[:, rigs] - goal_rad))
         step_rad = self._slowed(clip(step_rad, -self._stride_rad, self._stride_rad), slopes, room_m)
         spare_m = room_m + self._slack_m
         if spare_m.min() >= 0:

@@ -34,11 +34,6 @@ class Heading:
         self.goal_rad, self._earlier_goal_rad, self._unexplained_rad = np.zeros((3, *shape))
         self._sags_rad = np.zeros((2, *shape))  # by the bench: where the arm is, and where it is heading
 
-    @property
-    def claimed_sag_rad(self) -> Array:
-        """By the bench, where the arm is heading."""
-        return np.asarray(self._sags_rad[1])
-
     def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
         self.goal_rad[rigs] = self._earlier_goal_rad[rigs] = angle_rad
         self._unexplained_rad[rigs] = self._sags_rad[:, rigs] = 0.0
@@ -46,7 +41,7 @@ class Heading:
     def weigh(self, angle_rad: Array, to_go_rad: Array, rigs: NDArray[np.intp]) -> None:
         """These rigs have moved on. The arrays cover them only."""
         holding_duty = self._response.holding_duty(np.array([angle_rad, angle_rad + to_go_rad]))
-        self._sags_rad[:, rigs] = holding_duty / self._response.stiffness_per_rad
+        self._sags_rad[:, rigs] = SOFTER * holding_duty / self._response.stiffness_per_rad
 
     def follow(self, reading: Reading) -> tuple[Array, Array]:
         """How far each joint has yet to go, by its goal and by its speed. Call it once for each reading."""
@@ -57,6 +52,6 @@ class Heading:
         self._earlier_goal_rad[:] = self.goal_rad
         shared_rad = clip(paced_rad, np.minimum(coasting_rad, 0.0), np.maximum(coasting_rad, 0.0))
         sag_rad = clip(error_rad - coasting_rad - paced_rad + shared_rad, -self.most_sag_rad, self.most_sag_rad)
-        here_rad, there_rad = SOFTER * self._sags_rad
+        here_rad, there_rad = self._sags_rad
         self._unexplained_rad += self._smooth * (sag_rad - here_rad - self._unexplained_rad)
         return error_rad - self._unexplained_rad - there_rad, coasting_rad

@@ -5,7 +5,7 @@ import numpy as np
 from servo_rl.backend import Array, Command, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.errors import SafetyStop
-from servo_rl.safety.clearance_limit import ClearanceLimit
+from servo_rl.safety.clearance_limit import ClearanceLimit, for_an_arm
 from servo_rl.safety.duty_shield import CurrentShield, PwmShield
 from servo_rl.safety.position_shield import CHANGE_WORTH_COUNTING_RAD, PositionShield
 from servo_rl.safety.response import response_of
@@ -33,13 +33,10 @@ class Shield:
         bench.check_control(control)
         self.control, mode = control, MODES[control]
         kind = PositionShield if mode.sets_angle else CurrentShield if mode.sets_current else PwmShield
-        response = response_of(bench)
-        if bench.table_m is not None:
-            # It rests at the ends of its ranges, so its goals cannot keep room there for the sag of its worst pose.
-            response = response._replace(pull_below_duty=0 * response.lag_s, pull_above_duty=0 * response.lag_s)
+        can_touch = mode.sets_angle and bench.workspace.boundaries
+        response = for_an_arm(bench, response_of(bench)) if can_touch else response_of(bench)
         self._mode = kind(bench, response, rigs, simulated)
         self.profile_speed_rad_s = self._mode.profile_speed_rad_s
-        can_touch = mode.sets_angle and bench.workspace.boundaries
         self._clearance = ClearanceLimit(bench, response, rigs, self.profile_speed_rad_s) if can_touch else None
         self.max_current_a = np.array(bench.max_current_a)
         self.warnings = [
