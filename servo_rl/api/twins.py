@@ -61,8 +61,7 @@ def identify(
     with watched(progress) as event_bus:
         result = identify_and_store(chosen, BackendFactory(backend, event_bus), control, seed)
         with result.attached_to_errors():
-            for name in result.stored:
-                result.plot(name).save(result.plot_path(name))
+            result.save_plots()
     return result
 
 

@@ -10,7 +10,6 @@ from servo_rl.cli.options import Json, flags_of
 from servo_rl.cli.session import session
 
 if TYPE_CHECKING:
-    from servo_rl.bench.twin import RigTwin, Twin
     from servo_rl.sysid.store import Stored
     from servo_rl.workflows.fit import ReplayResult
     from servo_rl.workflows.identify import Identified
@@ -38,7 +37,7 @@ def fit(as_json: Json = False, **flags: Any) -> None:
         _tell_replayed(result)
         if result.obstructed_s >= 1:
             say(f"The fit left out {result.obstructed_s:.0f} s in which a joint seemed to be held back.")
-        say(*_rig_lines(result.twin), *(f"Warning: {message}" for message in result.warnings))
+        say(*_payload_lines(result.payload_kg), *(f"Warning: {message}" for message in result.warnings))
         say(f"Wrote {result.out}." + (f" The twin that was there is now {result.earlier}." if result.earlier else ""))
         say("This is the error on the logs that it was fitted to. `servo-rl replay` tests it on others.")
 
@@ -67,30 +66,33 @@ def _tell_replayed(result: "ReplayResult") -> None:
     say(f"Mean absolute error: {result.mae_deg:.3f} degrees.")
 
 
-def _rig_lines(twin: "Twin | RigTwin | None") -> list[str]:
-    from servo_rl.bench.twin import RigTwin
-
-    if isinstance(twin, RigTwin) and twin.payload_kg >= NOTABLE_PAYLOAD_KG:
-        return [f"The tip carries about {1000 * twin.payload_kg:.0f} g more than the description says."]
-    return []
+def _payload_lines(payload_kg: float | None) -> list[str]:
+    if payload_kg is None or payload_kg < NOTABLE_PAYLOAD_KG:
+        return []
+    return [f"The tip carries about {1000 * payload_kg:.0f} g more than the description says."]
 
 
 def _tell_identified(found: "Identified", stored: dict[str, "Stored"]) -> None:
     from servo_rl.ui.results import say
 
-    for joint in found.bench.joints:
-        files, servo, load = stored[joint.name], joint.actuator, joint.load
-        say(
-            f"{joint.name}: {found.held_out[joint.name].mae_deg:.2f} degrees of error on unseen motion.",
-            f"  Load about {load.gravity_nm:.3f} N m and {load.inertia_kg_m2:.5f} kg m2, friction "
-            f"{servo.coulomb_nm + servo.stribeck_nm:.4f} N m, delay {1000 * max(servo.delay_s, 0):.0f} ms, "
-            f"backlash {math.degrees(servo.backlash_rad):.2f} degrees.",
-            f"  Wrote {files.twin} and {files.twin.with_suffix('.png')}.",
-        )
+    for files in dict.fromkeys(stored.values()):
+        joints = [joint for joint in found.bench.joints if stored[joint.name] == files and joint.name in found.held_out]
+        for joint in joints:
+            servo, load = joint.actuator, joint.load
+            say(
+                f"{joint.name}: {found.held_out[joint.name].mae_deg:.2f} degrees of error on unseen motion.",
+                f"  Load about {load.gravity_nm:.3f} N m and {load.inertia_kg_m2:.5f} kg m2, friction "
+                f"{servo.coulomb_nm + servo.stribeck_nm:.4f} N m, delay {1000 * max(servo.delay_s, 0):.0f} ms, "
+                f"backlash {math.degrees(servo.backlash_rad):.2f} degrees.",
+            )
+        lines = [*_payload_lines(found.payload_kg), f"Wrote {files.twin} and {files.twin.with_suffix('.png')}."]
         if found.bench.path:
-            say("  Entered it in the bench file." if files.entered else "  The bench file keeps its real servo's twin.")
+            lines += [
+                "Entered it in the bench file." if files.entered else "The bench file keeps its real servo's twin."
+            ]
         if files.earlier:
-            say(f"  The twin that it replaces is still in {files.earlier}.")
-        if joint.twin and joint.twin.emulated:
-            say("  The servo was emulated, so this twin is never used for a real one.")
+            lines += [f"The twin that it replaces is still in {files.earlier}."]
+        if joints[0].twin and joints[0].twin.emulated:
+            lines += ["The servo was emulated, so this twin is never used for a real one."]
+        say(*(("  " if found.payload_kg is None else "") + line for line in lines))
     say(f"{found.servo_seconds:.0f} s under torque.", *found.advice)

@@ -17,6 +17,7 @@ from servo_rl.bench.twin import load_any_twin, save_twin
 from servo_rl.errors import SetupError
 from servo_rl.files import read_text, write_atomically
 from servo_rl.recording import Log, save_log
+from servo_rl.sysid.rig.tour import moves_together
 from servo_rl.writable import check_file, check_folder
 
 LogKind = Literal["fitted", "held-out", "doubted"]  # a doubted log may show a fault
@@ -24,7 +25,7 @@ DOUBTED_FOLDER = "doubted"  # within a folder of logs, where `fit` does not look
 
 
 class Stored(NamedTuple):
-    """Where one servo's new twin and its logs were saved."""
+    """Where one servo's new twin and its logs were saved. An arm's servos share both."""
 
     twin: Path
     logs: Path  # a folder
@@ -38,6 +39,7 @@ class TwinStore:
     def __init__(self, bench: Bench, folder: Path, *, emulated: bool) -> None:
         """`folder` is for a built-in bench, which has no file to be beside."""
         self._bench_path, self._emulated = bench.path, emulated
+        self._rig_name = (bench.robot or "rig") if moves_together(bench) else None
         self._folder = bench.path.parent if bench.path else folder
         self.logs_paths: dict[str, Path] = {}  # by joint name, once it has a log
         self._counts = Counter[tuple[str, LogKind]]()
@@ -48,11 +50,17 @@ class TwinStore:
     def keep_log(self, log: Log, kind: LogKind) -> None:
         folder = self._logs_path(log.joint_name) / (DOUBTED_FOLDER if kind == "doubted" else "")
         self._counts[log.joint_name, kind] += 1
-        save_log(log, folder / f"{kind}-{self._counts[log.joint_name, kind]}-{log.control}.json")
+        own = _file_name(log.joint_name) if self._rig_name else log.control
+        stems = (f"{kind}-{number}-{own}" for number in count(self._counts[log.joint_name, kind]))
+        save_log(log, next(path for stem in stems if not (path := folder / f"{stem}.json").exists()))
 
     def keep_twins(self, bench: Bench) -> dict[str, Stored]:
         """By joint name."""
         paths = {joint.name: self._logs_path(joint.name).with_suffix(".twin.json") for joint in bench.joints}
+        if self._rig_name:
+            assert bench.rig_twin
+            save_twin(bench.rig_twin, paths[bench.joints[0].name])
+            return dict.fromkeys(paths, self._enter(bench.joints[0], paths[bench.joints[0].name]))
         for joint in bench.joints:  # all of them first, in case the bench file fails
             assert joint.twin
             save_twin(joint.twin, paths[joint.name])
@@ -61,21 +69,23 @@ class TwinStore:
     def how_to_fit(self) -> list[str]:
         """For a run that ends early: what can be done with its logs."""
         lines = []
-        for name, logs_path in self.logs_paths.items():
-            twin_path = logs_path.with_suffix(".twin.json")
-            lines.append(f"The recordings of {name!r} are in {logs_path}.")
-            if not twin_path.exists() and self._counts[name, "fitted"]:
-                lines.append(
-                    f"To fit a twin to them: servo-rl fit {shlex.join([str(logs_path), '--out', str(twin_path)])}"
-                )
-            if self._bench_path and (twin_path.exists() or self._counts[name, "fitted"]):
-                lines.append(f'To use that twin, put twin = "{twin_path.name}" under its [[servo]] in the bench file.')
+        for logs_path, name in {path: name for name, path in self.logs_paths.items()}.items():
+            twin_path, has_logs = logs_path.with_suffix(".twin.json"), self._counts[name, "fitted"]
+            lines.append(f"The recordings of {'the rig' if self._rig_name else repr(name)} are in {logs_path}.")
+            if not twin_path.exists() and has_logs:
+                rig = ["--bench", str(self._bench_path or "BENCH")] if self._rig_name else []
+                words = [str(logs_path), *rig, "--out", str(twin_path)]
+                lines.append(f"To fit a twin to them: servo-rl fit {shlex.join(words)}")
+            if self._bench_path and (twin_path.exists() or has_logs):
+                place = "at the top of" if self._rig_name else "under its [[servo]] in"
+                lines.append(f'To use that twin, put twin = "{twin_path.name}" {place} the bench file.')
         return lines
 
     def _logs_path(self, joint_name: str) -> Path:
+        if self._rig_name and self.logs_paths:
+            return self.logs_paths.setdefault(joint_name, next(iter(self.logs_paths.values())))
         if joint_name not in self.logs_paths:
-            name = re.sub(r"[^\w-]+", "-", joint_name).strip("-")[:40] or "servo"
-            name += ".emulated" if self._emulated else ""
+            name = _file_name(self._rig_name or joint_name) + (".emulated" if self._emulated else "")
             stems = (name if number == 1 else f"{name}.{number}" for number in count(1))
             self.logs_paths[joint_name] = self._folder / f"{next(filter(self._reserve, stems))}.logs"
         return self.logs_paths[joint_name]
@@ -103,11 +113,15 @@ class TwinStore:
             raise SetupError(f"{path} no longer has a servo named {joint.name!r}, so {twin_path} was not entered.")
         text = read_text(path, "bench file")
         document: Any = tomlkit.parse(text.replace("\r\n", "\n"))
-        servo = document["servo"][names.index(joint.name)]
-        earlier = path.parent / servo["twin"] if "twin" in servo else None
-        if self._emulated and earlier and not _is_emulated(earlier):
+        own = document if self._rig_name else document["servo"][names.index(joint.name)]
+        # A rig's twin takes the place of its servos', and a servo's that of the rig's.
+        replaced = [document, *(document["servo"] if self._rig_name else [own])]
+        earlier_paths = [path.parent / table["twin"] for table in replaced if "twin" in table]
+        if self._emulated and not all(map(_is_emulated, earlier_paths)):
             return stored
-        servo["twin"] = twin_path.name
+        for table in (table for table in replaced if table is not own):
+            table.pop("twin", None)
+        own["twin"], earlier = twin_path.name, next(iter(earlier_paths), None)
         write_atomically(path, tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in text else "\n"))
         return stored._replace(entered=True, earlier=earlier)
 
@@ -124,6 +138,10 @@ def store_twins(bench: Bench, fitted: Sequence[Log], held_out: Sequence[Log], fo
     for log in held_out:
         store.keep_log(log, "held-out")
     return store.keep_twins(bench)
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name).strip("-")[:40] or "servo"
 
 
 def _is_emulated(twin_path: Path) -> bool:

@@ -33,6 +33,11 @@ class SupplyWatch:
         """The most that each joint may use."""
         return [min(self.effort, FIRST_EFFORT * joint.limits.max_effort) for joint in self._bench.joints]
 
+    @property
+    def share_of_effort(self) -> float:
+        """How much of its first effort is left."""
+        return self.effort / (FIRST_EFFORT * self._bench.limits.max_effort)
+
     def observe(self, reading: Reading, mode: Mode) -> None:
         if reading.supply_v is None:
             return

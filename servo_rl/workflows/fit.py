@@ -86,10 +86,13 @@ class FitResult(ReplayResult):
     warnings: list[str]
     obstructed_s: float
 
+    @property
+    def payload_kg(self) -> float | None:
+        """What a rig's tip carries beyond its description."""
+        return self.twin.payload_kg if isinstance(self.twin, RigTwin) else None
+
     def figures(self) -> dict[str, Any]:
-        rig = {}
-        if isinstance(self.twin, RigTwin):
-            rig = {"payload_kg": self.twin.payload_kg, "obstructed_s": self.obstructed_s}
+        rig = {} if self.payload_kg is None else {"payload_kg": self.payload_kg, "obstructed_s": self.obstructed_s}
         return {"twin": str(self.out), **super().figures(), **rig, "warnings": self.warnings}
 
 
@@ -113,11 +116,7 @@ def fit(source: LogSource, out: Path, seed: int, event_bus: EventBus, *, force: 
         event_bus: For whoever watches or stops it.
         force: Whether to save a twin that the logs speak against.
     """
-
-    def on_progress(share: float) -> None:
-        event_bus.check()
-        event_bus.emit(Progress(share))
-
+    on_progress = progress_of(event_bus)
     check_twin_place(out)
     event_bus.emit(Started("fit", "", "fast"))
     if bench := source.bench:
@@ -160,6 +159,16 @@ def replay_logs(given: Twin | RigTwin | Path, source: LogSource) -> ReplayResult
         raise SetupError("This twin is of a whole rig. Give the bench file that it was fitted on with --bench.")
     logs = read_logs(source.paths, source.facts._replace(twin_model=twin.model), twin_path, source.servo)
     return ReplayResult(paths=list(logs), replays=_one_by_one(replay(twin, list(logs.values()))))
+
+
+def progress_of(event_bus: EventBus) -> OnProgress:
+    """For a fit, which the operator's keys can then stop."""
+
+    def on_progress(share: float) -> None:
+        event_bus.check()
+        event_bus.emit(Progress(share))
+
+    return on_progress
 
 
 def _recordings(source: LogSource, bench: Bench, skip: Path | None) -> dict[Path, Recording]:

@@ -15,12 +15,16 @@ from servo_rl.env.backends import BackendFactory, closing
 from servo_rl.errors import SafetyStop, SetupError, suggest
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Notice, Stage, Started
-from servo_rl.recording import Log
+from servo_rl.recording import Log, recordings
 from servo_rl.servos.control import MODES, Control
-from servo_rl.sysid.fit import fit_twin
+from servo_rl.sysid.fit import OnProgress, fit_twin, unwatched
 from servo_rl.sysid.recorder import KeepLog, Phase, Recorder
 from servo_rl.sysid.replay import Replay, replay
+from servo_rl.sysid.rig.fit import fit_rig
+from servo_rl.sysid.rig.replay import replay_rig
+from servo_rl.sysid.rig.tour import moves_together
 from servo_rl.sysid.store import Stored, TwinStore
+from servo_rl.workflows.fit import progress_of
 from servo_rl.workflows.preflight import check_backend
 from servo_rl.workflows.result import Result
 
@@ -32,6 +36,7 @@ STROKES_S = 2.5
 OWN_MODE_STROKES_S = 4.0  # in the mode that the twin is meant for
 HELD_OUT_S = 3.0
 ARM_SHARE = 0.65  # of those times, for each joint of an arm
+TOUR_S, TOUR_HELD_OUT_S = 22.0, 4.0  # for all the joints of a described arm at once
 PENDULUM_S = 10.0  # a swing takes time to build
 LEAST_MOTION_RAD = math.radians(2)
 POOR_FIT_DEG = 2.0
@@ -46,7 +51,8 @@ class Identified:
 
     bench: Bench  # with the new twins
     logs: tuple[Log, ...]  # those that the twins were fitted to
-    held_out: dict[str, Replay]  # by joint name
+    held_out_logs: tuple[Log, ...]
+    held_out: dict[str, Replay]  # by the name of each joint that moved
     servo_seconds: float  # under torque
     suggested_max_effort: float | None  # if the supply sagged
     advice: tuple[str, ...]
@@ -56,8 +62,9 @@ class Identified:
         return float(np.mean([each.mae_deg for each in self.held_out.values()]))
 
     @property
-    def held_out_logs(self) -> list[Log]:
-        return [trace.log for each in self.held_out.values() for trace in each.traces]
+    def payload_kg(self) -> float | None:
+        """What an arm's tip carries beyond its description."""
+        return self.bench.rig_twin.payload_kg if self.bench.rig_twin and moves_together(self.bench) else None
 
 
 @dataclass(kw_only=True)
@@ -115,6 +122,11 @@ class IdentifyResult(Result):
         """The place for a picture of this servo's fit."""
         return self.stored[name].twin.with_suffix(".png")
 
+    def save_plots(self) -> None:
+        """One beside each twin."""
+        for path in set(map(self.plot_path, self._finished.held_out)):
+            self.plot(*(name for name in self._finished.held_out if self.plot_path(name) == path)).save(path)
+
     def figures(self) -> dict[str, Any]:
         if not (self.found and self.stored):
             return {"logs": {name: str(path) for name, path in self.logs.items()}, "kept": self.kept}
@@ -127,12 +139,14 @@ class IdentifyResult(Result):
                 "held_out_mae_deg": self.found.held_out[name].mae_deg,
             }
             for name, files in self.stored.items()
+            if name in self.found.held_out
         }
         return {
             "twin": next(iter(servos.values()))["twin"],
             "held_out_mae_deg": self.found.held_out_mae_deg,
             "servo_seconds": self.found.servo_seconds,
             "suggested_max_effort": self.found.suggested_max_effort,
+            "payload_kg": self.found.payload_kg,
             "servos": servos,
             "emulated": self.emulated,
         }
@@ -175,6 +189,8 @@ def identify(
     if MODES[control].sets_angle and any(joint.continuous for joint in bench.joints):
         control = "pwm"  # such a joint has no position control
     bench.check_control(control)
+    if moves_together(bench):
+        control = "position"  # only that mode keeps an arm on a clear path
     check_backend(connect, bench, control)  # its turn may come last
     recorder, servo_seconds = Recorder(bench, event_bus, emulated, keep_log), 0.0
     phases, advice = _phases(bench, control), []
@@ -186,9 +202,11 @@ def identify(
             if not recorder.held_out:
                 raise
             advice.append(f"The recording in {phase.control} control was left out. {refusal}")
-        # Fit after each phase, with torque off: the shield drives the next one knowing the load.
+        # Fit after each phase: the shield drives the next one knowing the load.
         event_bus.emit(Stage("fit the twin"))
-        bench = fitted_bench(bench, recorder.fitted, seed, rough=phase != phases[-1])
+        bench = fitted_bench(
+            bench, recorder.fitted, seed, rough=phase != phases[-1], on_progress=progress_of(event_bus)
+        )
         event_bus.check()
     held_out = replays(bench, recorder.held_out)
     effort = recorder.supply.suggested_max_effort()
@@ -200,7 +218,9 @@ def identify(
     ]
     for message in advice:
         event_bus.emit(Notice(message, "warning"))
-    return Identified(bench, tuple(recorder.fitted), held_out, servo_seconds, effort, tuple(advice))
+    return Identified(
+        bench, tuple(recorder.fitted), tuple(recorder.held_out), held_out, servo_seconds, effort, tuple(advice)
+    )
 
 
 def stale_twins(
@@ -226,25 +246,41 @@ def stale_twins(
 
 
 def fitted_bench(
-    bench: Bench, logs: Sequence[Log], seed: int, *, rough: bool = False, from_twins: bool = False
+    bench: Bench,
+    logs: Sequence[Log],
+    seed: int,
+    *,
+    rough: bool = False,
+    from_twins: bool = False,
+    on_progress: OnProgress = unwatched,
 ) -> Bench:
-    """The bench with twins that are fitted to `logs`: afresh, or going on `from_twins` that it has."""
+    """The bench with twins that are fitted to `logs`: afresh, or for a lever going on `from_twins` that it has."""
+    for joint in bench.joints:
+        if not (joint.held and moves_together(bench)):
+            _check_motion(joint, logs)
+    if moves_together(bench):
+        return bench.with_twin(fit_rig(bench, recordings(logs), seed, on_progress).twin)
     return replace(bench, joints=tuple(_fitted(joint, logs, seed, rough, from_twins) for joint in bench.joints))
 
 
 def replays(bench: Bench, logs: Sequence[Log]) -> dict[str, Replay]:
     """By name: each twin on its own servo's logs."""
+    if moves_together(bench):
+        _of(bench.joints[0], logs)
+        return replay_rig(bench, recordings(logs)).by_joint()
     return {joint.name: replay(joint.twin, _of(joint, logs)) for joint in bench.joints if joint.twin}
 
 
 def _phases(bench: Bench, control: Control) -> list[Phase]:
     """Position control alone cannot tell a stiffer loop from a quicker motor. PWM control has no loop, so it can."""
+    if moves_together(bench):
+        return [Phase("position", TOUR_S, TOUR_HELD_OUT_S)]
     seconds: dict[Control, float] = {}
     if any(joint.continuous for joint in bench.joints):
         seconds["pwm"] = PENDULUM_S
     else:
         seconds["position"] = POSITION_S
-    if all("pwm" in joint.model.controls for joint in bench.joints):
+    if bench.table_m is None and all("pwm" in joint.model.controls for joint in bench.joints):
         seconds.setdefault("pwm", OWN_MODE_STROKES_S if MODES[control].sets_duty else STROKES_S)
     seconds.setdefault(control, STROKES_S)
     share = ARM_SHARE if len(bench.joints) > 1 else 1.0
@@ -272,16 +308,18 @@ def _of(joint: Joint, logs: Sequence[Log]) -> list[Log]:
     return own
 
 
-def _fitted(joint: Joint, logs: Sequence[Log], seed: int, rough: bool, from_twin: bool) -> Joint:
-    own = _of(joint, logs)
-    if max(np.ptp(log.angle_rad) for log in own) < LEAST_MOTION_RAD:
+def _check_motion(joint: Joint, logs: Sequence[Log]) -> None:
+    if max(np.ptp(log.angle_rad) for log in _of(joint, logs)) < LEAST_MOTION_RAD:
         raise SafetyStop(
             "no motion",
             f"{joint.name!r} hardly moved, so there is nothing to fit. Check that it turns freely with the power off, "
             "and that max_effort and the P gain are high enough for its load.",
         )
+
+
+def _fitted(joint: Joint, logs: Sequence[Log], seed: int, rough: bool, from_twin: bool) -> Joint:
     start, load = (joint.twin, joint.load) if from_twin else (None, joint.declared_load)
-    return replace(joint, twin=fit_twin(own, start=start, expected_load=load, seed=seed, rough=rough))
+    return replace(joint, twin=fit_twin(_of(joint, logs), start=start, expected_load=load, seed=seed, rough=rough))
 
 
 def _supply_advice(effort: float | None) -> list[str]:

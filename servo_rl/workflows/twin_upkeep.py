@@ -8,12 +8,15 @@ from servo_rl.bench.twin import save_twin
 from servo_rl.env.backends import BackendFactory
 from servo_rl.events import Notice, Stage
 from servo_rl.recording import Log
-from servo_rl.servos.control import Control
+from servo_rl.servos.control import MODES, Control
+from servo_rl.sysid.rig.tour import moves_together
 from servo_rl.sysid.store import LogKind, TwinStore, store_twins
+from servo_rl.workflows.fit import progress_of
 from servo_rl.workflows.identify import fitted_bench, identify, replays, stale_twins
 from servo_rl.workflows.run_folder import RunFolder
 
 REFIT_ERROR_SHARE = 0.9  # of the old twin's: a refit that explains nothing new may still win by a hair
+MOST_NAMED = 2
 
 
 def has_twins(bench: Bench) -> bool:
@@ -43,8 +46,9 @@ class TwinUpkeep:
     def __init__(self, bench: Bench, servo: BackendFactory, control: Control, seed: int, folder: RunFolder) -> None:
         self.bench, self.logs = bench, list[Log]()
         self.held_out_mae_deg: float | None = None
-        # A fit takes the other joints to be held at zero, and in an episode they all move.
-        self.keep_episode_log = self._keep_log if len(bench.joints) == 1 else None
+        # A lever's fit takes the other joints to be held at zero, and in an episode they all move.
+        fits_episodes = len(bench.joints) == 1 or (moves_together(bench) and MODES[control].sets_angle)
+        self.keep_episode_log = self._keep_log if fits_episodes else None
         self._servo, self._control, self._seed, self._folder = servo, control, seed, folder
         self._event_bus, self._emulated = servo.event_bus, servo.name == "mock"
         # A run on the mock leaves the user's file alone, unless that already names the mock's twins.
@@ -63,11 +67,16 @@ class TwinUpkeep:
             self._identify()
             return
         self._event_bus.emit(Stage("refit the twin"))
-        refitted = fitted_bench(self.bench, self.logs, self._seed, from_twins=True)
+        refitted = fitted_bench(
+            self.bench, self.logs, self._seed, from_twins=True, on_progress=progress_of(self._event_bus)
+        )
         if self._improves(refitted, self.logs):
             self._take(refitted, self.logs, [])
 
     def save_in_folder(self) -> None:
+        if moves_together(self.bench) and (twin := self.bench.rig_twin):
+            save_twin(twin, self._folder.path / "rig.twin.json")
+            return
         for joint in self.bench.joints:
             if joint.twin:
                 save_twin(joint.twin, self._folder.path / f"servo-{joint.id}.twin.json")
@@ -75,7 +84,7 @@ class TwinUpkeep:
     def _are_stale(self) -> bool:
         """The load may have been changed since they were fitted."""
         stale = stale_twins(self.bench, self._servo, self._event_bus, emulated=self._emulated, keep_log=self._keep_log)
-        for name, error_deg in stale.items():
+        for name, error_deg in sorted(stale.items(), key=lambda each: -each[1])[:MOST_NAMED]:
             text = f"The twin of {name!r} is {error_deg:.1f}° off: its servo or load has changed. Fitting a new one."
             self._event_bus.emit(Notice(text, "warning"))
         if stale:
@@ -112,12 +121,14 @@ class TwinUpkeep:
 
     def _take(self, bench: Bench, fitted: Sequence[Log], held_out: Sequence[Log]) -> None:
         self.bench = bench
-        for name, stored in (store_twins(bench, fitted, held_out, self._folder.path) if self._stores else {}).items():
+        files = store_twins(bench, fitted, held_out, self._folder.path) if self._stores else {}
+        for stored, name in {stored: name for name, stored in files.items()}.items():
+            whose = "the rig" if moves_together(bench) else repr(name)
             if stored.earlier:
-                text = f"The bench file now names {stored.twin} for {name!r}. Its old twin is still {stored.earlier}."
+                text = f"The bench file now names {stored.twin} for {whose}. Its old twin is still {stored.earlier}."
                 self._event_bus.emit(Notice(text))
             elif not stored.entered:
-                text = f"The new twin of {name!r} is {stored.twin}. The bench file was left as it is."
+                text = f"The new twin of {whose} is {stored.twin}. The bench file was left as it is."
                 self._event_bus.emit(Notice(text, "warning"))
 
     def _keep_log(self, log: Log, kind: LogKind = "fitted") -> None:

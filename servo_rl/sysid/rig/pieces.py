@@ -40,12 +40,12 @@ def some_pieces(pieces: Sequence[Recording], wanted_s: float, rng: np.random.Gen
 
 def free_pieces(pieces: Sequence[Recording], errors_rad: Sequence[dict[str, Array]]) -> list[Recording]:
     """Without the times at which any joint is held back, since an obstacle pushes on all the joints before it."""
-    names = {name for piece in pieces for name in piece}
+    names = {name for errors in errors_rad for name in errors}
     usual_rad = {name: np.median(np.abs(np.hstack([each.get(name, []) for each in errors_rad]))) for name in names}
     free = []
     for piece, errors in zip(pieces, errors_rad, strict=True):
         time_s = times_s(piece)
-        held_back = np.any([_held_back(time_s, errors[name], usual_rad[name]) for name in piece], axis=0)
+        held_back = np.any([_held_back(time_s, errors[name], usual_rad[name]) for name in errors], axis=0)
         near = _running_mean(time_s, held_back.astype(float), 2 * MARGIN_S) > 1e-9
         for first, end in np.flatnonzero(np.diff(~near, prepend=False, append=False)).reshape(-1, 2).tolist():
             if not near.any() or time_s[end - 1] - time_s[first] >= SHORTEST_PIECE_S:

@@ -1,11 +1,13 @@
 """The cost of a whole rig's terms on some recordings, and its descent."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from servo_rl.backend import Array, Mask
+from servo_rl.bench import Joint
 from servo_rl.recording import Log, Recording
 from servo_rl.servos.parameters import Load
 from servo_rl.sim.actuator import HORN_KG_M2
@@ -62,7 +64,7 @@ class RigProblem:
             growths[:, term] = ((np.diag(other.mass_matrix(usual_rad)) + HORN_KG_M2) / usual_kg_m2 - 1) / LINK_STEP
         self._joints = []
         for index, (joint, load) in enumerate(zip(space.bench.joints, space.loads(near), strict=True)):
-            logs, rows = _of_joint(joint.name, recordings, paths)
+            logs, rows = _of_joint(joint, recordings, paths)
             if logs:
                 slopes = slopes_nm[index, rows].astype(float)
                 ways = np.linalg.eigh(slopes.T @ slopes)[1][:, -WAYS:]
@@ -112,20 +114,21 @@ def errors_along_path_rad(space: RigSpace, recordings: Sequence[Recording], poin
     paths = [measured_path(space.bench, recording) for recording in recordings]
     felt, errors_rad = couplings(space.mechanism(point), paths), {}
     for index, (joint, load) in enumerate(zip(space.bench.joints, space.loads(point), strict=True)):
-        logs, rows = _of_joint(joint.name, recordings, paths)
+        logs, rows = _of_joint(joint, recordings, paths)
         if logs:
             inputs = inputs_of(logs, list(map(start_of, logs)), [np.arange(len(log.time_s)) for log in logs])
             candidates = _candidates(space.servos[index], np.tile(point[space.own[index]], (LANES, 1)), load)
             angles_rad = predict(inputs, candidates, felt[index, rows], np.zeros((1, LANES)))[:, 0]
             off_rad = angles_rad - np.concatenate([log.angle_rad for log in logs])
             errors_rad[joint.name] = iter(np.split(off_rad, inputs.headers["samples"].cumsum()))
-    return [{name: next(errors_rad[name]) for name in recording} for recording in recordings]
+    return [{name: next(errors_rad[name]) for name in recording if name in errors_rad} for recording in recordings]
 
 
-def _of_joint(name: str, recordings: Sequence[Recording], paths: Sequence[MeasuredPath]) -> tuple[list[Log], Mask]:
-    """Its logs, and the rows of the paths that are theirs."""
-    rows = np.repeat([name in recording for recording in recordings], [len(path.pose_rad) for path in paths])
-    return [recording[name] for recording in recordings if name in recording], rows
+def _of_joint(joint: Joint, recordings: Sequence[Recording], paths: Sequence[MeasuredPath]) -> tuple[list[Log], Mask]:
+    """The logs that it must explain, and the rows of the paths that are theirs. A held joint may be gripping."""
+    has = [joint.name in recording and not joint.held for recording in recordings]
+    logs = [recording[joint.name] for recording in compress(recordings, has)]
+    return logs, np.repeat(has, [len(path.pose_rad) for path in paths])
 
 
 def _candidates(space: Space, points: Array, load: Load) -> Candidates:
