@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from servo_rl.api.flags import Flag, checked, path_of
+from servo_rl.api.watching import Progress, watched
 from servo_rl.errors import SetupError
 from servo_rl.workflows.result import Result
 
 if TYPE_CHECKING:
+    from servo_rl.bench import Bench
+    from servo_rl.bench.twin import RigTwin, Twin
     from servo_rl.policy import Policy
     from servo_rl.workflows.export import ExportResult
 
@@ -40,13 +43,46 @@ def _reported(given: Any) -> "Path | Policy":
 
 @checked
 def export(
-    source: Annotated[Union[Path, str, "Policy"], Flag("A policy file or its run folder.", "POLICY", positional=True)],
+    source: Annotated[
+        Union[Path, str, "Policy", "Twin", "RigTwin", "Bench"],
+        Flag("A policy for onnx, or a twin for mjcf and bam.", "POLICY|TWIN", positional=True),
+    ],
+    bench: Annotated[Union[Path, str, "Bench", None], Flag("The twin's bench file, which mjcf needs.")] = None,
     *,
-    to: Annotated[Literal["onnx"], Flag("The format.")],
+    to: Annotated[Literal["onnx", "mjcf", "bam"], Flag("The format.")],
     out: Annotated[Path | str, Flag("The file to write.")],
+    servo: Annotated[str | None, Flag("For bam: only this servo of a rig.", "NAME")] = None,
+    progress: Progress = True,
 ) -> "ExportResult":
-    """Write a policy for other tools."""
-    from servo_rl.policy.file import policy_of
-    from servo_rl.workflows.export import export_policy
+    """Write a policy or a twin for other tools.
 
-    return export_policy(policy_of(source), Path(out))
+    In place of a twin and its bench, `source` may be a bench that has its twins.
+    """
+    from servo_rl.bench import Bench
+    from servo_rl.bench.file import load_bench
+    from servo_rl.bench.twin import load_any_twin
+    from servo_rl.policy import Policy
+    from servo_rl.policy.file import policy_of
+    from servo_rl.workflows.export import export_bam, export_mjcf, export_policy
+
+    if servo and to != "bam":
+        raise SetupError("--servo is only for --to bam. Leave it out.")
+    if to == "onnx":
+        if bench or not isinstance(source, Path | str | Policy):
+            raise SetupError("ONNX is for a policy, which holds its own bench. Name one, and leave --bench out.")
+        return export_policy(policy_of(source), Path(out))
+    if isinstance(source, Policy):
+        raise SetupError(f"{to} is for a twin. A policy goes to onnx.")
+    twin = load_any_twin(Path(source)) if isinstance(source, Path | str) else source
+    rig = load_bench(bench, twins=False) if isinstance(bench, Path | str) else bench
+    if isinstance(twin, Bench):
+        if not (rig_twin := twin.rig_twin):
+            raise SetupError("This bench has no twin. Run identify on it first.")
+        rig = rig or twin
+        twin = rig_twin
+    with watched(progress) as event_bus:
+        if to == "bam":
+            return export_bam(twin, rig, servo, Path(out), event_bus)
+        if not rig:
+            raise SetupError("MJCF describes the whole rig, and a twin holds no shapes or gains. Add --bench.")
+        return export_mjcf(rig.with_twin(twin), Path(out), event_bus)
