@@ -48,6 +48,7 @@ class Twin:
     emulated: bool = False  # fitted to the mock, so it says nothing about a real servo
     rig: Load = NO_LOAD  # what the test rig adds to a load that a log names: its own arm, and a mounting error
     correction: Correction | None = None  # of its link, if it was fitted together with the rest of its rig
+    supply_v: float | None = None  # that of its logs, if it was fitted on its own
 
     def __repr__(self) -> str:
         return f"Twin({self.model}, {len(self.members)} members, mae_deg={self.mae_deg:.3g})"
@@ -119,6 +120,7 @@ def _to_plain(twin: Twin) -> dict[str, Any]:
         "model": twin.model,
         "mae_deg": twin.mae_deg,
         "emulated": twin.emulated,
+        "supply_v": twin.supply_v,
         "rig": twin.rig._asdict(),
         "correction": twin.correction and twin.correction._asdict(),
         "ensemble": [member.to_plain() for member in twin.members],
@@ -132,7 +134,8 @@ def _from_plain(table: dict[str, Any]) -> Twin:
     if len({member.load is None for member in members}) > 1:
         raise ValueError("only some members have a load")
     rig, mae_deg = stored_load(checked_terms(table["rig"])), float(table["mae_deg"])
-    return Twin(str(table["model"]), members, mae_deg, bool(table["emulated"]), rig, stored_correction(table))
+    supply_v = checked_terms({"supply_v": table.get("supply_v") or 0})["supply_v"] or None
+    return Twin(str(table["model"]), members, mae_deg, bool(table["emulated"]), rig, stored_correction(table), supply_v)
 
 
 def stored_correction(table: dict[str, Any]) -> Correction | None:

@@ -34,8 +34,9 @@ def report(as_json: Json = False, **flags: Any) -> None:
 
 @flags_of(servo_rl.export)
 def export(as_json: Json = False, **flags: Any) -> None:
-    with session(as_json) as command:
+    with session(as_json, live=True) as command:
         from servo_rl.ui.results import say
 
-        command.result = result = servo_rl.export(**flags)
+        command.result = result = servo_rl.export(**flags, progress=command.event_bus)
+    if not as_json:
         say(f"Wrote {result.out}.", *result.notes)

@@ -63,6 +63,7 @@ def fit_twin(
         members.append(_member_near(best, space, logs, rng))
         on_progress(0.7 + 0.3 * number / MEMBERS)
     twin = _twin(motor.name, space, np.array([best, *members]), named)
+    twin = replace(twin, supply_v=float(np.median([log.supply_v for log in logs])))
     return replace(twin, mae_deg=replay(twin, logs).mae_deg, emulated=any(log.emulated for log in logs))
 
 

@@ -21,8 +21,8 @@ from servo_rl.sysid.replay import replay
 FORMAT_VERSION = 1
 SIGNATURE = "servo_rl_format_version"
 STEP_S, MOTION_S, DROP_S, ITERATIONS = 0.005, 8.0, 1.5, 25  # BAM's own step
-# Its file names neither a gain, a supply nor a load, so the refit covers these times the usual ones.
-GAIN_SHARES, SUPPLY_SHARES, LOAD_SHARES = (0.3, 0.6, 1.0, 1.8), (1.0, 1.25, 1.5), (1.0, 1.0, 1.0, 0.4)
+# Its file names neither a gain nor a load, so the refit covers these times the usual ones.
+GAIN_SHARES, LOAD_SHARES, REPEATS = (0.3, 0.6, 1.0, 1.8), (1.0, 1.0, 1.0, 0.4), 4
 LIGHTEST_LOAD = 0.05  # of the stall torque
 SWING_RAD, FASTEST_RAD_S = 1.8, 3.0  # past level, where the load is heaviest
 SWING_HZ, RIPPLE_HZ = (0.06, 0.25), (0.5, 2.0)
@@ -111,14 +111,14 @@ def _terms(servo: Servo, firmware: Firmware) -> Array:
 class _Motions:
     """Our twins on a pendulum, as BAM tests a servo: each motion ends with the load dropped."""
 
-    def __init__(
-        self, servos: Sequence[Servo], firmware: Firmware, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, servos: Sequence[Servo], firmware: Firmware, rng: np.random.Generator) -> None:
         self._firmware = firmware
         time_s, logs, angles_rad = np.arange(0, MOTION_S, STEP_S), list[Log](), []
-        cases = itertools.product(GAIN_SHARES, SUPPLY_SHARES, LOAD_SHARES)
-        for servo, shares in zip(itertools.cycle(servos), cases, strict=False):
-            logs.append(_log(servo, *shares, time_s, rng))
+        cases = itertools.product(GAIN_SHARES, LOAD_SHARES, range(REPEATS))
+        for servo, (gain, load, repeat) in zip(itertools.cycle(servos), cases, strict=False):
+            # Mostly at the supply of its logs, where the twin knows best when the servo stalls.
+            supply_v = (repeat and servo.twin.supply_v) or servo.supply_v
+            logs.append(_log(servo, gain, supply_v, load, time_s, rng))
             angles_rad.append(replay(servo.twin, logs[-1:]).traces[0].simulated_rad)
         self._ours_rad, self._goals_rad = np.array(angles_rad), np.array([log.setpoint for log in logs])
         self._cases = np.array([(log.gains.p, log.supply_v, *(log.load or Load())[:2]) for log in logs])
@@ -127,13 +127,11 @@ class _Motions:
     def errors_rad(self, terms: Array) -> Array:
         whole = np.append(terms[0], [1.0, 1e6])[: len(FRICTION) + 6]
         angles_rad = np.empty_like(self._ours_rad)
-        _rollouts(
-            whole, *self._firmware[1:], self._cases, self._goals_rad, self._driven_steps, angles_rad
-        )
+        _rollouts(whole, *self._firmware[1:], self._cases, self._goals_rad, self._driven_steps, angles_rad)
         return np.asarray((angles_rad - self._ours_rad)[:, ::4].reshape(1, -1))
 
 
-def _log(servo: Servo, gain: float, supply: float, load: float, time_s: Array, rng: np.random.Generator) -> Log:
+def _log(servo: Servo, gain: float, supply_v: float, load: float, time_s: Array, rng: np.random.Generator) -> Log:
     goal_rad = goals_rad(time_s, -SWING_RAD, SWING_RAD, FASTEST_RAD_S, rng)
     if rng.random() < 0.6:  # wide swings with a ripple, like BAM's own recordings
         swing, ripple = (np.sin(math.tau * rng.uniform(*band) * time_s) for band in (SWING_HZ, RIPPLE_HZ))
@@ -144,7 +142,7 @@ def _log(servo: Servo, gain: float, supply: float, load: float, time_s: Array, r
     gains = servo.gains._replace(p=max(round(gain * servo.gains.p), 1))
     weight = Load(load * max(servo.load.inertia_kg_m2, 0.0), load * gravity_nm)
     columns = time_s, 0 * time_s, goal_rad, np.ones(len(time_s)), time_s < MOTION_S - DROP_S
-    return Log(servo.twin.model, "position", gains, supply * servo.supply_v, 0.0, weight, *columns)
+    return Log(servo.twin.model, "position", gains, supply_v, 0.0, weight, *columns)
 
 
 @kernel

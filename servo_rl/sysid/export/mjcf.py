@@ -1,6 +1,7 @@
 """A rig as one MJCF file with no code and no meshes beside it: a joint and a position actuator for each servo."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Comment, Element, SubElement, indent, tostring
 
@@ -88,10 +89,9 @@ def _motion(bench: Bench, rng: np.random.Generator) -> tuple[Array, Array]:
 def _log(joint: Joint, time_s: Array, goal_rad: Array) -> Log:
     """As other programs drive a servo: at full effort, and with no limit on its speed."""
     ones = np.ones(len(time_s))
-    return Log(
-        joint.model.name, "position", joint.gains, joint.supply_v, 0.0, None, time_s, goal_rad, goal_rad, ones, ones > 0,
-        profile_acceleration_rad_s2=joint.model.profile_acceleration_rad_s2,
-    )  # fmt: skip
+    columns = time_s, goal_rad, goal_rad, ones, ones > 0
+    log = Log(joint.model.name, "position", joint.gains, joint.supply_v, 0.0, None, *columns)
+    return replace(log, profile_acceleration_rad_s2=joint.model.profile_acceleration_rad_s2)
 
 
 class _Replayer:
