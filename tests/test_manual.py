@@ -13,7 +13,15 @@ import pytest
 import typer.main
 
 from servo_rl.bench.file import parse_bench
-from servo_rl.bench.schema import BenchTable, BudgetTable, GainsTable, LimitsTable, LoadTable, ServoTable
+from servo_rl.bench.schema import (
+    BenchTable,
+    BudgetTable,
+    GainsTable,
+    LimitsTable,
+    LoadTable,
+    ServoTable,
+    WorkspaceTable,
+)
 from servo_rl.cli import app
 from servo_rl.policy.file import save_policy
 from tests.policies import linear_policy
@@ -58,7 +66,7 @@ def test_the_example_ci_job_passes(tmp_path):
 def test_every_bench_key_is_documented_with_its_default():
     page = (ROOT / "docs/formats.md").read_text("utf-8")
     assert parse_bench(tomllib.loads(blocks("docs/formats.md", "toml")[0])).joints[0].name == "elbow"
-    for table in (BenchTable, ServoTable, LoadTable, GainsTable, LimitsTable, BudgetTable):
+    for table in (BenchTable, ServoTable, LoadTable, GainsTable, LimitsTable, BudgetTable, WorkspaceTable):
         for key, field in table.model_fields.items():
             row = re.search(rf"^\| [^|]*[`\[.]{key}[`\]][^|]*\| ([^|]*)\|", page, re.MULTILINE)
             assert row, key

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from servo_rl.bench import REST_SLACK_RAD, Bench, Budget, Joint, Limits
-from servo_rl.bench.mounting import Mounting, mount
+from servo_rl.bench.mounting import GRIPPER_EFFORT, Mounting, mount
 from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, LimitsTable, ServoTable, Table
 from servo_rl.bench.twin import Twin, load_any_twin, load_twin
 from servo_rl.errors import SetupError, shortened, suggest
@@ -124,10 +124,16 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
             f"supply_v = {supply_v:g} is outside the {model.name}'s rating. Use {lowest_v} to {highest_v}."
         )
     limits = bench.limits.model_copy(update=servo.model_dump(include=set(LimitsTable.model_fields), exclude_none=True))
+    if mounting.grips and servo.max_effort is None:
+        limits.max_effort = min(limits.max_effort, GRIPPER_EFFORT)
     if limits.max_temp_c > model.max_temp_c:
         raise SetupError(f"max_temp_c is above the {model.name}'s own cut-off. Use {model.max_temp_c:g} or less.")
     low_rad, high_rad = _range_rad(servo, model, zero, None if _has_range(servo) else mounting.range_rad)
-    calibrated_rad = low_rad, high_rad
+    if servo.stops_deg and servo.stops_deg[0] >= servo.stops_deg[1]:
+        raise SetupError(f"stops_deg = {servo.stops_deg}: put the lower end first.")
+    calibrated_rad = (
+        (math.radians(servo.stops_deg[0]), math.radians(servo.stops_deg[1])) if servo.stops_deg else (low_rad, high_rad)
+    )
     if bench.robot and mounting.range_rad and _has_range(servo):
         rest_rad = None if servo.rest_deg is None else math.radians(servo.rest_deg)
         low_rad, high_rad = overlap((low_rad, high_rad), mounting.range_rad, rest_rad)
@@ -149,7 +155,7 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
         rest_rad=_rest_rad(servo, low_rad, high_rad, mounting.rest_rad),
         on_table=_table_m(bench) is not None,
         calibrated_rad=calibrated_rad if _has_range(servo) else None,
-        held=servo.hold,
+        held=mounting.grips if servo.hold is None else servo.hold,
     )
 
 

@@ -12,7 +12,6 @@ from servo_rl.servos.models import Gains
 
 HOMED_COUNT = 2047  # what LeRobot has each servo report in the pose that the user calls the middle
 FEETECH_GAINS = Gains(16, 0, 32)  # what it writes whenever it connects
-GRIPPER_EFFORT = 0.25  # above this, it has a gripper's servo report an overload
 WHERE = "~/.cache/huggingface/lerobot/calibration/robots/"
 
 _MOST_COUNTS = 2**20

@@ -16,6 +16,8 @@ from servo_rl.mechanism.loads import lumped_loads
 from servo_rl.mechanism.robots import find_robot
 from servo_rl.servos.parameters import Load
 
+GRIPPER_EFFORT = 0.25  # above this, a gripper that LeRobot has set up reports an overload
+
 
 class Mounting(NamedTuple):
     """A servo's own link, all that it carries, and its range."""
@@ -24,6 +26,7 @@ class Mounting(NamedTuple):
     load: Load
     range_rad: tuple[float, float] | None = None  # the description's
     rest_rad: float | None = None  # a built-in robot's
+    grips: bool = False  # it is a built-in robot's gripper
 
 
 def mount(table: BenchTable, folder: Path) -> tuple[Mechanism | None, list[Mounting]]:
@@ -31,26 +34,25 @@ def mount(table: BenchTable, folder: Path) -> tuple[Mechanism | None, list[Mount
     links: list[Link] = []
     for servo in table.servo:
         links.append(_link(servo, after_vertical=bool(links) and links[-1].vertical))
-    tip = table.tip
     if table.robot and table.urdf:
         raise SetupError("robot and urdf both describe the rig. Remove one.")
-    if table.robot:
-        if table.up:
-            raise SetupError("up is for a description in a file, and a built-in robot stands upright. Remove up.")
-        robot = find_robot(table.robot)
-        description, tip, rest_rad = robot.description, tip or robot.tip, robot.rest_rad
-    elif table.urdf:
-        description, rest_rad = read_description(folder / table.urdf, table.up), {}
-    else:
+    if table.robot and table.up:
+        raise SetupError("up is for a description in a file, and a built-in robot stands upright. Remove up.")
+    if not (table.robot or table.urdf):
         given = {"tip": table.tip, "up": table.up, "joint": any(servo.joint for servo in table.servo)}
         if key := next((key for key, value in given.items() if value), None):
             raise SetupError(f"{key} refers to a description. Name its file with urdf, or remove {key}.")
         return None, list(map(Mounting, links, declared_loads(links)))
+    description = description_of(table, folder)
     try:
-        return _described(table, description, links, tip, rest_rad)
+        return _described(table, description, links)
     except SetupError as error:
         key = "robot" if table.robot else "urdf"
         raise SetupError(f"{key} = {table.robot or table.urdf!r}: {error}") from None
+
+
+def description_of(table: BenchTable, folder: Path) -> Description:
+    return find_robot(table.robot).description if table.robot else read_description(folder / str(table.urdf), table.up)
 
 
 def _link(servo: ServoTable, after_vertical: bool) -> Link:
@@ -69,10 +71,9 @@ def _link(servo: ServoTable, after_vertical: bool) -> Link:
     return link._replace(vertical=after_vertical) if says_nothing else link
 
 
-def _described(
-    table: BenchTable, description: Description, links: list[Link], tip: str | None, rest_rad: dict[str, float]
-) -> tuple[Mechanism, list[Mounting]]:
-    servos = table.servo
+def _described(table: BenchTable, description: Description, links: list[Link]) -> tuple[Mechanism, list[Mounting]]:
+    servos, robot = table.servo, find_robot(table.robot) if table.robot else None
+    tip = table.tip or (robot and robot.tip) or None
     driven = match_joints(
         description, [each.joint or each.name for each in servos], [bool(each.joint) for each in servos]
     )
@@ -87,5 +88,6 @@ def _described(
         mechanism = replace(mechanism, tip_offset_m=mechanism.tip_offset_m * (link_m / length_m))
     joints = [description.joints[index] for index in driven]
     ranges_rad = [joint.limits or (-math.inf, math.inf) for joint in joints]
-    rests_rad = [rest_rad.get(joint.name) for joint in joints]
-    return mechanism, list(map(Mounting, links, lumped_loads(mechanism), ranges_rad, rests_rad))
+    rests_rad = [robot.rest_rad[joint.name] if robot else None for joint in joints]
+    grips = [robot is not None and joint.name in robot.grippers for joint in joints]
+    return mechanism, list(map(Mounting, links, lumped_loads(mechanism), ranges_rad, rests_rad, grips))

@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 FARTHEST_TABLE_M = 4.0
 
 PathText = Annotated[str, Field(max_length=4096)]
+Angle = Annotated[float, Field(ge=-720, le=720)]
 SpeedLimit = Annotated[float, Field(ge=5, le=3000)]
 EffortLimit = Annotated[float, Field(ge=0.01, le=1)]
 TemperatureLimit = Annotated[float, Field(ge=25)]
@@ -52,9 +53,10 @@ class ServoTable(Table):
     zero: int | None = Field(default=None, ge=0)
     direction: Literal[1, -1] = 1
     range_deg: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    stops_deg: Annotated[list[Angle], Field(min_length=2, max_length=2)] | None = None
     continuous: bool = False
-    rest_deg: float | None = Field(default=None, ge=-720, le=720)
-    hold: bool = False
+    rest_deg: Angle | None = None
+    hold: bool | None = None
     supply_v: float | None = Field(default=None, gt=0)
     max_speed_deg_s: SpeedLimit | None = None
     max_effort: EffortLimit | None = None

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import tomlkit
 from tomlkit.items import AoT, Table
 
-from servo_rl.bench import Joint
+from servo_rl.bench import Bench, Joint
 from servo_rl.bench.file import load_bench, parse_bench
 from servo_rl.bench.schema import FORMAT_VERSION, LimitsTable
 from servo_rl.driver.scan import Found
 from servo_rl.errors import SetupError
-from servo_rl.files import read_text
+from servo_rl.files import read_text, write_atomically
 from servo_rl.writable import check_file
 
 SAME_ZERO_COUNTS = 3
@@ -74,21 +74,29 @@ class BenchDraft:
     ) -> tuple[str, list[str]]:
         """The checked text, and notes for the user. An entry for `earlier_id` is updated."""
         earlier = next((joint for joint in self._joints if joint.id == earlier_id), None)
-        document = tomlkit.parse(self._text.replace("\r\n", "\n") if self._joints else _NEW_FILE)
+        document = self.document() if self._joints else tomlkit.parse(_NEW_FILE)
         notes = self._set_link(document, found, alone=self.ids in ([], [earlier_id]))
         if earlier is None:
             name = name or f"{found.model.name} id {found.id}"
             document = tomlkit.parse(tomlkit.dumps(document).rstrip("\n") + "\n" + _NEW_SERVO)
-        tables = document["servo"]
-        if not isinstance(tables, AoT):
-            raise SetupError(f"{self.path} lists its servos inline. Write each as a [[servo]] table.")
-        table = tables[self.ids.index(earlier_id) if earlier else -1]
+        table = servo_tables(document, self.path)[self.ids.index(earlier_id) if earlier else -1]
         _set_servo(table, found, mounting, name)
         if earlier and "twin" in table and not _same_mounting(earlier, found, mounting):
             notes.append(f"The twin {table.pop('twin')} no longer fits this joint. Run `servo-rl identify` again.")
+        return self._checked(document)[0], notes
+
+    def document(self) -> tomlkit.TOMLDocument:
+        return tomlkit.parse(self._text.replace("\r\n", "\n"))
+
+    def write(self, document: tomlkit.TOMLDocument) -> Bench:
+        text, bench = self._checked(document)
+        write_atomically(self.path, text)
+        return bench
+
+    def _checked(self, document: tomlkit.TOMLDocument) -> tuple[str, Bench]:
         text = tomlkit.dumps(document)
-        parse_bench(tomllib.loads(text), self.path, twins=False)
-        return text.replace("\n", "\r\n") if "\r\n" in self._text else text, notes
+        bench = parse_bench(tomllib.loads(text), self.path, twins=False)
+        return text.replace("\n", "\r\n") if "\r\n" in self._text else text, bench
 
     def _set_link(self, document: tomlkit.TOMLDocument, found: Found, alone: bool) -> list[str]:
         notes = []
@@ -100,17 +108,36 @@ class BenchDraft:
         if document.get("port", "") not in ("", found.port):
             notes.append(f"The bench's port was {document['port']}, and is now {found.port}.")
         document.update(format_version=FORMAT_VERSION, port=found.port, baud=found.baud)
-        lowest_v, highest_v = found.model.supply_range_v
-        if not (rated := lowest_v <= found.supply_v <= highest_v):
-            notes.append(
-                f"The supply is {found.supply_v} V, and the {found.model.name} is rated for {lowest_v} to "
-                f"{highest_v} V. Correct it before the servo moves."
-            )
-        if not self._joints and rated:
+        if unrated := supply_note(found):
+            notes.append(unrated)
+        if not self._joints and not unrated:
             document["supply_v"] = found.supply_v
         elif not self._joints:
             del document["supply_v"]
         return notes
+
+
+def servo_tables(document: tomlkit.TOMLDocument, path: Path) -> list[Any]:
+    if not isinstance(tables := document["servo"], AoT):
+        raise SetupError(f"{path} lists its servos inline. Write each as a [[servo]] table.")
+    return tables
+
+
+def supply_note(found: Found) -> str | None:
+    """For a supply that is outside the servo's rating."""
+    lowest_v, highest_v = found.model.supply_range_v
+    if lowest_v <= found.supply_v <= highest_v:
+        return None
+    return (
+        f"The supply is {found.supply_v} V, and the {found.model.name} is rated for {lowest_v} to {highest_v} V. "
+        "Correct it before the servo moves."
+    )
+
+
+def drop_twins(document: tomlkit.TOMLDocument, path: Path) -> list[str]:
+    """They were fitted with other zeros. Returns a note for the user."""
+    twins = [str(table.pop("twin")) for table in (document, *servo_tables(document, path)) if "twin" in table]
+    return [f"The twin {' and '.join(twins)} no longer fits. Run `servo-rl identify` again."] if twins else []
 
 
 def _set_servo(table: Table, found: Found, mounting: JointCalibration, name: str | None) -> None:

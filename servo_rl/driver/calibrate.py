@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from servo_rl.bench.file import MIN_SPAN_DEG
-from servo_rl.driver import arming
+from servo_rl.driver import arming, homing
 from servo_rl.driver.bench_writer import BenchDraft, JointCalibration
 from servo_rl.driver.bus import BaudRefused, BusError, PortLost
 from servo_rl.driver.device import WRITE_ATTEMPTS
@@ -22,7 +22,7 @@ MARGIN_DEG = 5.0  # between each end of a sweep and the range
 LONGEST_RETURN_DELAY_US = 508
 COMMON_BAUD = 1_000_000  # the most that every servo adapter carries
 U2D2, OPENRB_150 = (0x0403, 0x6014), (0x2F5D, 0x2202)  # USB ids
-_SHIFTING = (Reg.HOMING_OFFSET, Reg.DRIVE_MODE, Reg.RESOLUTION_DIVIDER)  # settings that change what the encoder reads
+_SHIFTING = (Reg.HOMING_OFFSET, Reg.DRIVE_MODE)  # settings that change what the encoder reads
 
 
 @dataclass(frozen=True)
@@ -158,15 +158,20 @@ class Calibration:
             self.notes.append("Torque was on, and is now off.")
 
     def expose_encoder(self) -> None:
-        """Arming clears an earlier owner's offset and direction, so the zero must be counted without them."""
+        """Arming clears a Dynamixel's offset and direction, so the zero must be counted without them."""
         table = self.found.model.registers
-        if any(self._servo.read(reg) != table[reg].default for reg in _SHIFTING if reg in table):
+        kept = [Reg.HOMING_OFFSET] * self.found.model.family.offset_wraps
+        shifted = any(
+            self._servo.read(reg) != table[reg].default for reg in _SHIFTING if reg in table and reg not in kept
+        )
+        if shifted or homing.hides_encoder(self._servo):
             self.let_go()
             self.notes += [f"Changed the servo's {change}." for change in arming.clear_inherited(self._servo)]
 
     def count(self) -> int:
-        """Within one turn, so that a pose reads the same after a power cycle."""
-        return self._servo.measure(Reg.PRESENT_POSITION) % self.found.model.counts
+        """The encoder's own, within one turn, so that a pose reads the same after a power cycle."""
+        sign, shift = homing.reporting(self._servo)
+        return sign * (self._servo.measure(Reg.PRESENT_POSITION) - shift) % self.found.model.counts
 
     def check(self, plan: ServoChanges) -> None:
         """Refuse a plan that the servo, the line or the file rules out, before anybody moves the joint."""

@@ -23,12 +23,24 @@ def reporting(servo: Device) -> tuple[int, int]:
     return sign, 0 if ignored else offset
 
 
+def hides_encoder(servo: Device) -> bool:
+    """Whether it is set up in some way that `reporting` cannot undo."""
+    table, family = servo.model.registers, servo.model.family
+    others = [Reg.RESOLUTION_DIVIDER, *[Reg.HOMING_OFFSET] * (not family.spans_rollover)]
+    others += [Reg.OPERATING_MODE] * family.offset_wraps
+    return any(servo.read(reg) != table[reg].default for reg in others if reg in table)
+
+
+def held_offset(servo: Device) -> int:
+    return servo.read(Reg.HOMING_OFFSET) if Reg.HOMING_OFFSET in servo.model.registers else 0
+
+
 def offset_for(servo: Device, low: float, high: float) -> int:
     """An offset that keeps the rollover away from these own counts: the one that the servo holds, if that does.
 
     It counts turns from what it reports, so an offset is best not changed.
     """
-    counts, held = servo.model.counts, servo.read(Reg.HOMING_OFFSET)
+    counts, held = servo.model.counts, held_offset(servo)
     if (low - held) % counts + high - low <= counts - 1:
         return held
     _, largest = servo.model.registers[Reg.HOMING_OFFSET].limits or (0, 0)

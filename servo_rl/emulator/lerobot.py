@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from servo_rl.bench import Bench, Joint
-from servo_rl.bench.lerobot import FEETECH_GAINS, GRIPPER_EFFORT, HOMED_COUNT, LeRobotJoint
+from servo_rl.bench.lerobot import FEETECH_GAINS, HOMED_COUNT, LeRobotJoint
 from servo_rl.emulator.firmware import Firmware
 from servo_rl.mechanism.robots import find_robot
 from servo_rl.servos.models import GAIN_REGISTERS
@@ -17,7 +17,7 @@ _EVERY_SERVO = dict(zip(GAIN_REGISTERS, FEETECH_GAINS, strict=True)) | {
     Reg.PROFILE_ACCELERATION: 254,
     Reg.LOCK: 0,  # its way of turning torque off, so whatever is written next is stored for good
 }
-_GRIPPER = {Reg.MAX_TORQUE: 500, Reg.PROTECTION_CURRENT: 250, Reg.OVERLOAD_TORQUE: round(100 * GRIPPER_EFFORT)}
+_GRIPPER = {Reg.MAX_TORQUE: 500, Reg.PROTECTION_CURRENT: 250, Reg.OVERLOAD_TORQUE: 25}
 
 
 def lerobot_calibration(bench: Bench) -> dict[str, LeRobotJoint]:

@@ -6,13 +6,13 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
 from servo_rl.safety.wear import Wear, WearMeter, budget_left
-from servo_rl.safety.wear_place import ANYWHERE, Place, Surroundings, has_default_name
+from servo_rl.safety.wear_place import ANYWHERE, Place, Surroundings, shared_names
 from servo_rl.safety.wear_store import BRIEF_PATIENCE_S, DAY_S, PATIENCE_S, Entry, EntryWriter, read_entries
 
 SAVE_EVERY_S = 0.5
@@ -24,7 +24,7 @@ class _Servos:
 
     def __init__(self, bench: Bench) -> None:
         self._names = [joint.name for joint in bench.joints]
-        self._unnamed = {joint.name for joint in bench.joints if has_default_name(joint)}
+        self._unnamed = shared_names(bench)
         self._surroundings = Surroundings(bench) if self._unnamed else None
 
     def place_of(self, name: str) -> Place:
@@ -33,10 +33,14 @@ class _Servos:
     def entries(self, since_s: float = -math.inf, patience_s: float = PATIENCE_S) -> dict[str, list[Entry]]:
         entries: dict[str, list[Entry]] = {name: [] for name in self._names}
         for entry in read_entries(self._names, since_s, patience_s):
-            place = Place(entry.port, entry.adapter, entry.bench_file)
+            place = Place(entry.port, entry.adapter, entry.bench_file, entry.zeros)
             if not (self._surroundings and entry.name in self._unnamed) or self._surroundings.same_servo(place):
                 entries[entry.name].append(entry)
         return entries
+
+
+def _entry(name: str, key: tuple[str, float], place: Place, wear: Wear) -> Entry:
+    return Entry(name, key[0], key[1], **place._asdict(), **asdict(wear))
 
 
 def _today(entries: Iterable[Entry]) -> Wear:
@@ -48,7 +52,7 @@ def _today(entries: Iterable[Entry]) -> Wear:
 def add_wear(wear_by_name: Mapping[str, Wear]) -> None:
     """Enter wear that no meter saw, wherever those servos are plugged in."""
     key = uuid.uuid4().hex, time.time()
-    EntryWriter().save(Entry(name, *key, *ANYWHERE, *astuple(wear)) for name, wear in wear_by_name.items())
+    EntryWriter().save(_entry(name, key, ANYWHERE, wear) for name, wear in wear_by_name.items())
 
 
 def wear_summary(bench: Bench) -> dict[str, dict[str, Any]]:
@@ -66,7 +70,9 @@ def known_wear() -> dict[str, dict[str, Any]]:
     """
     places: dict[str, dict[str, list[Entry]]] = {}
     for entry in sorted(read_entries(None, -math.inf, PATIENCE_S)):
-        places.setdefault(entry.name, {}).setdefault(entry.adapter or entry.port or entry.bench_file, []).append(entry)
+        # Arms take turns on one port.
+        place = entry.adapter or (entry.zeros and entry.bench_file) or entry.port or entry.bench_file
+        places.setdefault(entry.name, {}).setdefault(place, []).append(entry)
     return {
         f"{name} on {place}" if place and len(by_place) > 1 else name: _totals(entries)
         for name, by_place in places.items()
@@ -107,7 +113,7 @@ class WearRecorder:
         self._so_far = {name: replace(meter.wear) for name, meter in self._meters.items()}
         key = self._entry_id, number * ENTRY_S
         self._writer.save(
-            Entry(name, *key, *self._servos.place_of(name), *astuple(wear - self._before_entry[name]))
+            _entry(name, key, self._servos.place_of(name), wear - self._before_entry[name])
             for name, wear in self._so_far.items()
         )
 

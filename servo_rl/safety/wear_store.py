@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     heat_j: Figure
     stalled_s: Figure
     peak_temp_c: Figure
+    zeros: Annotated[str, Field(pattern=r"^[0-9 ]{0,100}$")] = ""  # also of its `Place`
 
     @property
     def wear(self) -> Wear:
@@ -56,7 +57,7 @@ class Entry(NamedTuple):
         return datetime.date.fromtimestamp(min(max(self.at_s - 1, DAY_S), LATEST_S)).isoformat()
 
 
-_KEY, _FIGURES = Entry._fields[:3], Entry._fields[6:]
+_KEY, _FIGURES = Entry._fields[:3], Entry._fields[6:-1]
 _ENTRY = TypeAdapter(Entry)
 _CREATE = f"CREATE TABLE wear ({', '.join(Entry._fields)}, PRIMARY KEY (name, at_s, id))"
 _MERGE = (
@@ -206,7 +207,7 @@ def _rows_of_version_1(database: sqlite3.Connection) -> list[tuple[Any, ...]]:
     noons_s = {day: _noon_s(day) for _, day, *_ in rows}
     changed_s, newest_s = record_path().stat().st_mtime, max(filter(None, noons_s.values()), default=None)
     times_s = {day: at_s and min(at_s, changed_s - DAY_S * (at_s != newest_s)) for day, at_s in noons_s.items()}
-    return [(name, str(day), times_s[day], "", "", "", *figures) for name, day, *figures in rows]
+    return [(name, str(day), times_s[day], "", "", "", *figures, "") for name, day, *figures in rows]
 
 
 def _noon_s(day: Any) -> float | None:

@@ -28,19 +28,19 @@ def guide(line: OpenPort, servo_id: int | None, path: Path, plan: ServoChanges) 
         ids = [str(each.id) for each in servos]
         chosen = Prompt.ask("Which id", choices=ids) if len(servos) > 1 else ids[0]
         calibration = Calibration(line, servos[ids.index(chosen)], path)
-        plan = _until_it_works(lambda: _ask_plan(calibration, plan))
+        plan = until_it_works(lambda: _ask_plan(calibration, plan))
         if calibration.torque_on:
             Prompt.ask("Torque is on, and will go off. Hold the load, then press Enter")
         calibration.let_go()
         calibration.expose_encoder()
         say("Torque is off. Turn the joint slowly: the gears are driven backwards.")
-        _until_it_works(lambda: calibration.finish(plan, _measure(calibration)))
+        until_it_works(lambda: calibration.finish(plan, _measure(calibration)))
     except EOFError:
         raise SetupError("The input ended, and nothing was saved. With --range-deg, nothing is asked.") from None
     return calibration
 
 
-def _until_it_works(attempt: Callable[[], Result]) -> Result:
+def until_it_works(attempt: Callable[[], Result]) -> Result:
     while True:
         try:
             return attempt()
@@ -80,7 +80,7 @@ def _ask_plan(calibration: Calibration, plan: ServoChanges) -> ServoChanges:
 def _measure(calibration: Calibration) -> JointCalibration:
     rad_per_count = calibration.found.model.rad_per_count
     say("1. Hold the joint where 0 degrees should be (a hanging load: straight down), then press Enter.")
-    _follow(lambda: f"encoder count {calibration.count()} of {calibration.found.model.counts}")
+    follow(lambda: f"encoder count {calibration.count()} of {calibration.found.model.counts}")
     sweep = Sweep(calibration.count(), rad_per_count)
 
     def look() -> str:
@@ -88,14 +88,14 @@ def _measure(calibration: Calibration) -> JointCalibration:
         return f"{sweep.angle_deg:+.1f} deg, swept {sweep.lowest_deg:+.0f} to {sweep.highest_deg:+.0f}"
 
     say("2. Turn it 10 degrees or more the way that should count as positive, then press Enter.")
-    _follow(look)
+    follow(look)
     sweep.face_positive()
     say("3. Turn it to each end of its safe travel (a full turn, if it has no ends), then press Enter.")
-    _follow(look)
+    follow(look)
     return sweep.mounting()
 
 
-def _follow(look: Callable[[], str]) -> None:
+def follow(look: Callable[[], str]) -> None:
     """Show a live line until Enter is pressed."""
     keyboard, typed = Keyboard(sys.stdin.fileno()), ""
     try:

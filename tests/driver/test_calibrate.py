@@ -107,7 +107,7 @@ def test_a_pose_reads_the_same_after_a_power_cycle_whatever_the_servos_history(c
 @pytest.mark.parametrize(
     ("bus", "arguments", "advice"),
     [
-        ({"at_deg": 150}, f"{RANGE} --set-id 9", "rollover"),
+        ({"name": "MX-64", "at_deg": 150}, f"{RANGE} --set-id 9", "rollover"),
         ({"name": "AX-12A", "at_deg": -100}, RANGE, "rollover"),
         ({}, "--range-deg 60 -60", "lower end first"),
         ({}, "--range-deg 0 0", "span"),

@@ -18,6 +18,7 @@ from servo_rl.safety.wear import Wear, WearMeter
 from servo_rl.safety.wear_record import WearRecorder, add_wear, wear_summary
 from servo_rl.safety.wear_store import record_path
 from tests.commands import BENCH, outcome_of
+from tests.emulated_arm import so101
 
 HOUR_S = 3600
 DEFAULT_NAME = "XL330-M288 id 1"
@@ -233,3 +234,17 @@ def test_a_damaged_or_newer_record_is_refused_and_left_alone():
     with pytest.raises(SetupError, match="Cannot use the wear record"):
         spend(ELBOW, 1)
     assert record_path().read_text() == "not a database" * 100
+
+
+def test_each_arm_has_its_own_record_even_on_one_port(tmp_path):
+    def arm(seed, name, port="COM3"):
+        return replace(so101(seed, port=port), path=tmp_path / name)
+
+    first = arm(0, "left.toml")
+    meters = {joint.name: WearMeter(first, index) for index, joint in enumerate(first.joints)}
+    meters["elbow_flex"].wear.travel_deg = 700.0
+    WearRecorder(first, meters, print).close()
+    joints = tuple(replace(joint, zero=(joint.zero + 110) % 4096) for joint in first.joints)
+    same = [replace(arm(0, "again.toml"), joints=joints), arm(0, "left.toml", "COM4")]
+    others = [arm(1, "right.toml"), arm(1, "left.toml"), arm(0, "right.toml", "COM4")]
+    assert [wear_summary(each)["elbow_flex"]["travel_deg"] for each in same + others] == [700, 700, 0, 0, 0]

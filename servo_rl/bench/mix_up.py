@@ -1,0 +1,67 @@
+"""What a limp arm's pose gives away: a joint that turns the other way, two swapped ids, or another arm altogether.
+
+It lies folded, so a mistake shows as a pose that is not the rest pose but would be with that mistake undone.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from servo_rl.bench import Bench, Joint
+from servo_rl.bench.workspace import WORST_ZERO_ERROR_RAD
+from servo_rl.mechanism import Array
+from servo_rl.mechanism.clearance import lowest_m
+
+LEAST_JOINTS = 3  # fewer match by chance too often
+LOADED_SHARE = 0.05  # of the greatest load on any joint: gravity does not settle one that carries less
+FAR_RAD, TIMES_NEARER = math.radians(18), 2.5
+EXACT_RAD = math.radians(3)  # for joints that may be left anywhere
+SUNK_M = 0.02  # for rough shapes, besides what wrong zeros explain
+
+
+def mix_up(bench: Bench, pose_rad: Array, rest_rad: Array, near_rad: float) -> str | None:
+    """The mistake that explains `pose_rad`, if undoing it brings the arm within `near_rad` of `rest_rad`."""
+    if len(bench.joints) < LEAST_JOINTS:
+        return None
+    loaded, found = bench.heaviest_nm > LOADED_SHARE * bench.heaviest_nm.max(), []
+    for words, undone in _mistakes(bench.joints, pose_rad):
+        joints, undone_rad = list(undone), pose_rad.copy()
+        undone_rad[joints] = list(undone.values())
+        before_rad, after_rad = (np.abs(_within_a_turn(each - rest_rad)) for each in (pose_rad, undone_rad))
+        explained = before_rad[joints].max() > max(FAR_RAD, TIMES_NEARER * after_rad[joints].max())
+        folded = after_rad[loaded].max(initial=0.0) < near_rad
+        if explained and folded and after_rad[joints].max() < (near_rad if loaded[joints].any() else EXACT_RAD):
+            found.append((after_rad[loaded].sum() + after_rad[joints].max(), words))
+    return min(found)[1] if found else None
+
+
+def under_table(bench: Bench, pose_rad: Array) -> str | None:
+    """Words for a pose that reaches further below the table than wrong zeros can explain."""
+    if bench.table_m is None:
+        return None
+    depth_m = bench.table_m - float(lowest_m(bench.mechanism, pose_rad))
+    if depth_m < SUNK_M + WORST_ZERO_ERROR_RAD * bench.mechanism.reach_m:
+        return None
+    return f"by its encoders the arm reaches {100 * depth_m:.0f} cm below the table"
+
+
+def _mistakes(joints: tuple[Joint, ...], pose_rad: Array) -> Iterator[tuple[str, dict[int, float]]]:
+    """Each with the angles that its joints would have without it."""
+    for index, joint in enumerate(joints):
+        if not joint.held:
+            yield f"{joint.name!r} seems to turn in the wrong direction", {index: -pose_rad[index]}
+    for (one, first), (other, second) in itertools.combinations(enumerate(joints), 2):
+        words = f"the ids of {first.name!r} and {second.name!r}, {first.id} and {second.id}, seem to be swapped"
+        yield words, {one: pose_rad[other], other: pose_rad[one]}  # before they were calibrated, or else since:
+        yield words, {one: _as_read(second, pose_rad[other], first), other: _as_read(first, pose_rad[one], second)}
+
+
+def _as_read(joint: Joint, angle_rad: float, other: Joint) -> float:
+    """What the count of `joint` at that angle would mean for `other`."""
+    return other.direction * (joint.counts_at(angle_rad)[0] - other.zero) * other.model.rad_per_count
+
+
+def _within_a_turn(angle_rad: Array) -> Array:
+    return (angle_rad + math.pi) % math.tau - math.pi
