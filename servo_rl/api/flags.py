@@ -64,6 +64,9 @@ def checked(function: Callable[Keywords, Returned]) -> Callable[Keywords, Return
 
     @functools.wraps(function)
     def call(*args: Keywords.args, **kwargs: Keywords.kwargs) -> Returned:
+        if unknown := kwargs.keys() - signature.parameters.keys():
+            hint = suggest(min(unknown), signature.parameters)
+            raise TypeError(f"{function.__name__}() has no keyword {min(unknown)!r}. {hint}")
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             if declaration := declared(signature.parameters[name]):
@@ -125,7 +128,7 @@ def _accepted(name: str, value: Any, flag: Flag, kinds: tuple[Any, ...]) -> obje
 
 def _fits(value: object, kind: Any) -> bool:
     if isinstance(kind, ForwardRef):  # by name, since these classes are slow to import
-        return kind.__forward_arg__ in (each.__name__ for each in type(value).__mro__)
+        return _name_of(kind) in (each.__name__ for each in type(value).__mro__)
     origin, inner = get_origin(kind), get_args(kind)
     if origin is Literal:
         return isinstance(value, str) and value in inner
@@ -140,5 +143,9 @@ def _fits(value: object, kind: Any) -> bool:
 
 def _words_for(kind: Any) -> str:
     if isinstance(kind, ForwardRef):
-        return f"a {kind.__forward_arg__}"
+        return f"a {_name_of(kind)}"
     return TYPE_WORDS.get(get_origin(kind) or kind, "a list")
+
+
+def _name_of(kind: ForwardRef) -> str:
+    return kind.__forward_arg__.removeprefix("servo_rl.")

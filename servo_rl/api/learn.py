@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Union
+from typing import Annotated, Literal, Union
 
+import servo_rl
 from servo_rl.api.flags import Flag, checked, path_of
 from servo_rl.api.options import (
     SEED,
@@ -24,19 +25,12 @@ from servo_rl.api.watching import Progress, watched
 from servo_rl.backend import BackendName
 from servo_rl.errors import SetupError
 
-if TYPE_CHECKING:
-    from servo_rl.policy import Policy
-    from servo_rl.tasks import Task
-    from servo_rl.workflows.train_request import TrainResult
-    from servo_rl.workflows.transfer import TransferResult
-    from servo_rl.workflows.tune import TuneResult
-
 SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 @checked
 def train(
-    task: Annotated[str | type["Task"] | None, TASK] = None,
+    task: Annotated[str | type["servo_rl.Task"] | None, TASK] = None,
     bench: BenchFile = None,
     *,
     algo: Algo = None,
@@ -47,13 +41,13 @@ def train(
     settings: Annotated[Path | str | None, Flag("A settings file, from `tune` or `recipe`.")] = None,
     steps: Annotated[int | None, Flag("Stop after at most this many steps.", min=1, max=10**15)] = None,
     max_time: Annotated[str | float | None, Flag("Stop after this long: 90, 90s, 5m or 1h.", "T")] = None,
-    from_: Annotated[Union[Path, str, "Policy", None], Flag("Start from this policy.", "POLICY")] = None,
+    from_: Annotated[Union[Path, str, "servo_rl.Policy", None], Flag("Start from this policy.", "POLICY")] = None,
     resume: Annotated[Path | str | None, Flag("Continue this run, in its own folder.", "DIR")] = None,
     out: OutFolder = None,
     port: Port = None,
     seed: Annotated[int | None, SEED] = None,
     progress: Progress = True,
-) -> "TrainResult":
+) -> "servo_rl.TrainResult":
     """Learn a task until it is solved and has stopped improving."""
     from servo_rl.workflows.goals import angles_deg
     from servo_rl.workflows.train import train
@@ -100,7 +94,7 @@ def tune(
     out: Annotated[Path | str | None, Flag("The settings file. By default runs/TASK-ALGO.toml.")] = None,
     seed: Seed = 0,
     progress: Progress = True,
-) -> "TuneResult":
+) -> "servo_rl.TuneResult":
     """Search for settings in simulation, for `train --settings`. The same command again resumes the search."""
     from servo_rl.workflows.tune import TuneRequest, tune
 
@@ -119,14 +113,14 @@ def transfer(
     control: ControlMode = None,
     algo: Algo = None,
     from_: Annotated[
-        Union[Path, str, "Policy", None], Flag("Put this policy through the checks, and train none.", "POLICY")
+        Union[Path, str, "servo_rl.Policy", None], Flag("Put this policy through the checks, and train none.", "POLICY")
     ] = None,
     episodes: Annotated[int | None, Flag("On the servo, for each controller.", min=1, max=1000)] = None,
     out: OutFolder = None,
     port: Port = None,
     seed: Seed = 0,
     progress: Progress = True,
-) -> "TransferResult":
+) -> "servo_rl.TransferResult":
     """Identify the servo, train on its twin, check in simulation, and evaluate on the servo."""
     from servo_rl.bench.builtin import choose_bench
     from servo_rl.env.backends import BackendFactory

@@ -2,32 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Union
+from typing import Annotated, Literal, Union
 
+import servo_rl
 from servo_rl.api.flags import Flag
 from servo_rl.backend import BackendName, DriverName
 from servo_rl.servos.control import Control
-
-if TYPE_CHECKING:
-    from servo_rl.bench import Bench
-    from servo_rl.policy import Policy
-    from servo_rl.tasks import Task
 
 TASK = Flag("A built-in task, such as reach or track, or file.py:Class.", "TASK", positional=True)
 SEED = Flag("Makes a simulated run repeatable.", min=0, max=2**31)
 
 Seed = Annotated[int, SEED]
 Port = Annotated[str | None, Flag("Serial port; overrides the bench file's.")]
-BenchFile = Annotated[Union[Path, str, "Bench", None], Flag("Bench file. Simulation and the mock have a built-in one.")]
+BenchFile = Annotated[
+    Union[Path, str, "servo_rl.Bench", None], Flag("Bench file. Simulation and the mock have a built-in one.")
+]
 OutFolder = Annotated[Path | str | None, Flag("A new run folder. By default one is made under runs/.")]
 AnyBackend = Annotated[BackendName, Flag("What the task runs on.")]
 DriverBackend = Annotated[DriverName, Flag("A real servo, or an emulated one.")]
 ControlMode = Annotated[Control | None, Flag("By default the task's first.")]
 Algo = Annotated[Literal["ppo", "sac"] | None, Flag("By default the one that suits the task and backend.")]
-TaskName = Annotated[str | type["Task"], TASK]
-OwnTask = Annotated[str | type["Task"] | None, Flag("The file.py:Class that the policy was trained on.")]
+TaskName = Annotated[str | type["servo_rl.Task"], TASK]
+OwnTask = Annotated[str | type["servo_rl.Task"] | None, Flag("The file.py:Class that the policy was trained on.")]
 PolicyFile = Annotated[
-    Union[Path, str, "Policy"], Flag("A policy file, or the run folder that holds it.", "POLICY", positional=True)
+    Union[Path, str, "servo_rl.Policy"],
+    Flag("A policy file, or the run folder that holds it.", "POLICY", positional=True),
 ]
 Goal = str | float | Sequence[float]
 Changes = list[str] | str | Mapping[str, object] | None

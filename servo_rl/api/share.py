@@ -2,21 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
+from typing import Annotated, Any, Literal, Union
 
+import servo_rl
 from servo_rl.api.flags import Flag, checked, path_of
 from servo_rl.api.watching import Progress, watched
 from servo_rl.errors import SetupError
 from servo_rl.workflows.result import Result
 
-if TYPE_CHECKING:
-    from servo_rl.bench import Bench
-    from servo_rl.bench.twin import RigTwin, Twin
-    from servo_rl.policy import Policy
-    from servo_rl.workflows.export import ExportResult
-
-
-Reported = Union[Path, str, "Result", "Policy"]
+Reported = Union[Path, str, "servo_rl.Result", "servo_rl.Policy"]
 
 
 @checked
@@ -34,7 +28,7 @@ def report(
     return write_report(list(map(_reported, folders if isinstance(folders, list) else [folders])), path_of(out))
 
 
-def _reported(given: Any) -> "Path | Policy":
+def _reported(given: Any) -> "Path | servo_rl.Policy":
     source = given.run if isinstance(given, Result) else given
     if source is None:
         raise SetupError("Only a result with a run folder has a report. Pass that of train or transfer, or a policy.")
@@ -44,16 +38,16 @@ def _reported(given: Any) -> "Path | Policy":
 @checked
 def export(
     source: Annotated[
-        Union[Path, str, "Policy", "Twin", "RigTwin", "Bench"],
+        Union[Path, str, "servo_rl.Policy", "servo_rl.Twin", "servo_rl.RigTwin", "servo_rl.Bench"],
         Flag("A policy for onnx, or a twin for mjcf and bam.", "POLICY|TWIN", positional=True),
     ],
-    bench: Annotated[Union[Path, str, "Bench", None], Flag("The twin's bench file, which mjcf needs.")] = None,
+    bench: Annotated[Union[Path, str, "servo_rl.Bench", None], Flag("The twin's bench file, which mjcf needs.")] = None,
     *,
     to: Annotated[Literal["onnx", "mjcf", "bam"], Flag("The format.")],
     out: Annotated[Path | str, Flag("The file to write.")],
     servo: Annotated[str | None, Flag("For bam: only this servo of a rig.", "NAME")] = None,
     progress: Progress = True,
-) -> "ExportResult":
+) -> "servo_rl.ExportResult":
     """Write a policy or a twin for other tools.
 
     In place of a twin and its bench, `source` may be a bench that has its twins.

@@ -3,26 +3,25 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
+from typing import Annotated, Any, Literal, Union
 
+import servo_rl
 from servo_rl.api.flags import Flag, checked, path_of, paths_of
 from servo_rl.api.options import BenchFile, DriverBackend, Port, Seed
 from servo_rl.api.watching import Progress, watched
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
 
-if TYPE_CHECKING:
-    from servo_rl.bench import Bench
-    from servo_rl.bench.twin import RigTwin, Twin
-    from servo_rl.workflows.fit import FitResult, ReplayResult
-    from servo_rl.workflows.identify import IdentifyResult
-
 Logs = Annotated[
     list[Path] | Sequence[Path | str] | Path | str,
     Flag("Our logs, BAM's JSON, CSV or LeRobot data sets, or folders of them.", "LOG...", positional=True),
 ]
-TwinFile = Annotated[Union[Path, str, "Twin", "RigTwin"], Flag("A twin file.", "TWIN", positional=True)]
-RigFile = Annotated[Union[Path, str, "Bench", None], Flag("The bench file of the rig that the logs are of.", "FILE")]
+TwinFile = Annotated[
+    Union[Path, str, "servo_rl.Twin", "servo_rl.RigTwin"], Flag("A twin file.", "TWIN", positional=True)
+]
+RigFile = Annotated[
+    Union[Path, str, "servo_rl.Bench", None], Flag("The bench file of the rig that the logs are of.", "FILE")
+]
 ServoName = Annotated[str | None, Flag("Use only this servo's logs, from an arm's run.", "NAME")]
 Model = Annotated[str | None, Flag("The servo model. This and the flags below override a log's header.")]
 Kp = Annotated[float | None, Flag("The P gain register.")]
@@ -49,7 +48,7 @@ def identify(
     port: Port = None,
     seed: Seed = 0,
     progress: Progress = True,
-) -> "IdentifyResult":
+) -> "servo_rl.IdentifyResult":
     """Move the servo briefly, fit a twin of it and its load, and enter that in the bench file."""
     from servo_rl.bench.builtin import choose_bench
     from servo_rl.env.backends import BackendFactory
@@ -86,7 +85,7 @@ def fit(
     force: Annotated[bool, Flag("Write the twin even if the logs speak against it.")] = False,
     seed: Seed = 0,
     progress: Progress = True,
-) -> "FitResult":
+) -> "servo_rl.FitResult":
     """Fit a twin to logs."""
     from servo_rl.sysid.logs.facts import Facts
     from servo_rl.workflows.fit import LogSource, fit
@@ -120,7 +119,7 @@ def replay(
     angle_unit: AngleUnit = None,
     time_unit: TimeUnit = None,
     plot: Plot = None,
-) -> "ReplayResult":
+) -> "servo_rl.ReplayResult":
     """Score a twin on logs, each rolled out whole from its first sample and its commands."""
     from servo_rl.sysid.logs.facts import Facts
     from servo_rl.workflows.fit import LogSource, replay_logs
@@ -135,7 +134,7 @@ def replay(
     return result
 
 
-def _bare(bench: "Bench | Path | str | None") -> "Bench | None":
+def _bare(bench: "servo_rl.Bench | Path | str | None") -> "servo_rl.Bench | None":
     """Without its earlier twin, which may be of another load, or damaged."""
     from servo_rl.bench.file import load_bench
 

@@ -20,7 +20,7 @@ import servo_rl
 from servo_rl.cli import app
 from servo_rl.events import Score, State
 from servo_rl.tasks import Reach
-from tests.commands import BENCH, outcome_of
+from tests.commands import BENCH, emulator_process, needs_any_baud, outcome_of
 from tests.policies import linear_policy
 
 PNG = b"\x89PNG"
@@ -188,3 +188,29 @@ def test_importing_the_package_loads_nothing_heavy():
     loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
     assert "servo_rl.api" in loaded
     assert not loaded & {"torch", "numba", "matplotlib", "mujoco", "pydantic", "typer", "rich", "servo_rl.policy"}
+
+
+def test_a_misspelt_keyword_gets_a_hint():
+    with pytest.raises(TypeError, match="Did you mean 'steps'"):
+        servo_rl.train("reach", stpes=3)
+
+
+@needs_any_baud
+def test_ctrl_c_in_a_script_leaves_a_servo_on_a_port_off():
+    linear_policy("track").save("policy.safetensors")
+    script = """
+import sys, servo_rl
+try:
+    servo_rl.run("policy.safetensors", "bench.toml", port=sys.argv[1])
+except KeyboardInterrupt as stop:
+    print(stop.result.stopped, servo_rl.run("policy.safetensors", "bench.toml", port=sys.argv[1], seconds=0.1).stopped)
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with (
+        emulator_process("--bench", "bench.toml") as port,
+        subprocess.Popen([sys.executable, "-c", script, port], **pipes) as process,
+    ):
+        assert any(line.startswith("TORQUE ON") for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read().split() == ["interrupted", "seconds"]
+        assert "TORQUE OFF" in process.stderr.read().partition("servo-rl run")[0]

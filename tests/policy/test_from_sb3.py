@@ -1,6 +1,7 @@
 """Other learners' actors come in, and go out as ONNX, with the actions of their source."""
 
 import json
+import sys
 from functools import partial
 
 import gymnasium
@@ -11,7 +12,7 @@ import torch
 from gymnasium import wrappers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from torch import nn
 
 import servo_rl
@@ -189,6 +190,21 @@ def ppo(env, **policy_options):
 def test_what_cannot_be_reproduced_is_refused_by_name(named, arguments):
     with pytest.raises(SetupError, match=named):
         Policy.from_sb3(*arguments())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_envs_in_other_processes_are_taken_while_their_wrappers_are_known():
+    remote = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    plain, sticky = (
+        make_vec_env("ServoTrack-v0", wrapper_class=wrapper, **remote)
+        for wrapper in (None, partial(wrappers.StickyAction, repeat_action_probability=0.5))
+    )
+    assert Policy.from_sb3(ppo(plain)).task == Policy.from_sb3(ppo(plain), gymnasium.make_vec("ServoTrack-v0")).task
+    with pytest.raises(SetupError, match="StickyAction"):
+        Policy.from_sb3(ppo(sticky), gymnasium.make("ServoTrack-v0"))
+    plain.close(), sticky.close()
+    with pytest.raises(SetupError, match="closed"):
+        Policy.from_sb3(ppo(plain))
 
 
 def test_a_zip_is_never_opened_and_its_refusal_names_the_way_in():

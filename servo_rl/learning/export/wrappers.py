@@ -20,8 +20,10 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from servo_rl.env.goal_env import GoalEnv
 from servo_rl.env.gym import ServoEnv
+from servo_rl.env.vector import ServoVectorEnv
 from servo_rl.errors import SetupError
 from servo_rl.learning.export.stages import Stage, refusal, standardising
+from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.policy.operations import OPERATIONS
 from servo_rl.tasks import Task
 
@@ -124,9 +126,14 @@ def wrapping_of(model: BaseAlgorithm, env: Any) -> Wrapping:
     """That of `env`, or of the model's own. An `env` that lacks the wrappers of the model's own is given them."""
     if env is None and model.get_env() is None:
         env = _spaces_of(model)
-    own = _taken_apart(model.get_env(), strict=env is None) if model.get_env() else None
-    wrapping = own if env is None and own else _taken_apart(env, strict=True)
-    if own and wrapping is not own:
+    wrapping = _taken_apart(model.get_env() if env is None else env)
+    if isinstance(wrapping.base, vec_env.SubprocVecEnv):
+        _check_remote(wrapping.base)
+    own = _taken_apart(model.get_env()) if model.get_env() else None
+    if own and env is not None:
+        bare = not any(isinstance(layer, gymnasium.Wrapper) for layer in wrapping.layers)
+        if bare and isinstance(own.base, vec_env.SubprocVecEnv) and not own.base.closed:
+            _check_remote(own.base)
         for family in (gymnasium.Wrapper, vec_env.VecEnvWrapper):
             if not any(isinstance(layer, family) for layer in wrapping.layers):
                 wrapping.layers += [layer for layer in own.layers if isinstance(layer, family)]
@@ -152,12 +159,18 @@ def _was_normalised(model: BaseAlgorithm) -> bool:
     return seen is not None and labelled == [True, False]
 
 
-def _taken_apart(env: Any, *, strict: bool) -> Wrapping:
-    *outer, base = _chain(env)
-    if strict and isinstance(base, vec_env.SubprocVecEnv):  # its envs are in other processes, and have only a name here
-        *names, _ = re.findall(r"<(\w+)", base.env_method("__str__", indices=0)[0].partition("<ServoEnv")[0] + "<_")
-        if unknown := set(names) - {kind.__name__ for kind in PASSIVE}:
-            raise SetupError(f"{min(unknown)} is in another process. Pass one env of your own with the same wrappers.")
+def _check_remote(envs: vec_env.SubprocVecEnv) -> None:
+    """Wrappers in other processes have only a name here."""
+    remedy = "Pass one env from gymnasium.make, with the same wrappers."
+    if envs.closed:
+        raise SetupError(f"This SubprocVecEnv is closed. {remedy}")
+    names = re.findall(r"<(\w+)", envs.env_method("__str__", indices=0)[0].partition("<ServoEnv")[0])
+    if unknown := set(names) - {kind.__name__ for kind in PASSIVE}:
+        raise SetupError(f"{min(unknown)} is in another process. {remedy}")
+
+
+def _taken_apart(env: Any) -> Wrapping:
+    *outer, base = _chain(RigVecEnv(env.batch_env) if isinstance(env, ServoVectorEnv) else env)
     if not isinstance(base, gymnasium.Env | vec_env.VecEnv):
         raise SetupError(f"{type(base).__name__} is not an env that SB3 trains on. Pass one from gymnasium.make.")
     return Wrapping(base, [layer for layer in reversed(outer) if not isinstance(layer, PASSIVE)])
