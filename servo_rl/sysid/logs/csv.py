@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice, pairwise
@@ -158,7 +159,7 @@ def _size(columns: dict[str, Column], key: str, flag_unit: str | None) -> float:
 
 
 def _numbers(column: Column, mark: str) -> Array:
-    numbers = np.array([_number(cell, mark) for cell in column.cells.values()])
+    numbers = _each_number(column.cells.values(), mark)
     column.check(np.isfinite(numbers), "is not a number. Correct or remove that line.")
     return numbers
 
@@ -296,6 +297,8 @@ def _is_switch(cells: dict[int, str]) -> bool:
 def _decimal_mark(columns: list[Column], delimiter: str) -> str:
     """One mark for the whole file, from the numbers that can be read in only one way."""
     marks, unsure = {}, []
+    if delimiter != ";" and not any("," in cell for column in columns for cell in column.cells.values()):
+        return "."
     for column in columns:
         for line, cell in column.cells.items():
             if found := re.findall("[.,]", cell):
@@ -317,6 +320,13 @@ def _number(cell: str, mark: str | None = None) -> float:
         return float(plain.replace({".": ",", ",": ".", None: ""}[mark], "").replace(",", "."))
     except ValueError:
         return math.nan
+
+
+def _each_number(cells: Collection[str], mark: str) -> Array:
+    if mark == ".":
+        with suppress(ValueError):  # plain numbers are many times quicker
+            return np.array(list(map(float, cells)))
+    return np.array([_number(cell, mark) for cell in cells])
 
 
 def _clock_s(column: Column) -> Array | None:

@@ -30,7 +30,7 @@ class Round(NamedTuple):
     last_probe: float
 
 
-ROUNDS = (Round(160, 8, 0.2, 0.1), Round(400, 8, 0.12, 0.06), Round(900, 14, 0.1, 0.02))
+ROUNDS = (Round(200, 8, 0.2, 0.1), Round(400, 6, 0.12, 0.06), Round(1100, 10, 0.1, 0.02))
 
 
 class RigFit(NamedTuple):

@@ -11,6 +11,7 @@ from servo_rl.backend import Array, Mask
 from servo_rl.recording import Log, Recording
 
 PIECE_S, SHORTEST_PIECE_S = 40.0, 1.0
+LIVELY_SHARE = 0.1
 START_S = 0.06  # either side of a cut, from which the speed there is estimated
 # A joint is held back while its error, averaged over this long, is this large. Errors of timing average out.
 HELD_BACK_S, HELD_BACK_RAD, HELD_BACK_RATIO = 0.6, math.radians(1.2), 8.0
@@ -33,9 +34,13 @@ def short_pieces(recording: Recording) -> list[Recording]:
 
 
 def some_pieces(pieces: Sequence[Recording], wanted_s: float, rng: np.random.Generator) -> list[Recording]:
-    """Spread evenly, so that every kind of motion has its share."""
+    """The liveliest, as they alone show inertia and the firmware's limits, and an even spread of the others."""
     count = min(math.ceil(len(pieces) * wanted_s / seconds(pieces)), len(pieces))
-    return [pieces[int(place)] for place in (np.arange(count) + rng.random()) * len(pieces) / count]
+    travels_rad = [sum(np.abs(np.diff(log.setpoint)).sum() for log in piece.values()) for piece in pieces]
+    lively = np.argsort(travels_rad)[::-1][: math.ceil(LIVELY_SHARE * count)]
+    others, spread = np.delete(np.arange(len(pieces)), lively), count - len(lively)
+    places = ((np.arange(spread) + rng.random()) * len(others) / max(spread, 1)).astype(int)
+    return [pieces[index] for index in sorted([*lively, *others[places]])]
 
 
 def free_pieces(pieces: Sequence[Recording], errors_rad: Sequence[dict[str, Array]]) -> list[Recording]:
