@@ -66,6 +66,8 @@ def _keys_by_table(table: type[Table], name: str) -> dict[str, list[str]]:
 
 def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
     folder = path.parent if path else Path()
+    if table.twin and any(servo.twin for servo in table.servo):
+        raise SetupError("twin is given both for the whole rig and under a [[servo]]. Keep only one of the two.")
     description, mountings = mount(table, folder)
     joints = []
     for index, (servo, mounting) in enumerate(zip(table.servo, mountings, strict=True)):
@@ -79,8 +81,6 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
             raise SetupError(f"two servos have the {key} {twice[0]!r}. Give each its own {key}.")
     if all(joint.held for joint in joints):
         raise SetupError("every servo has hold = true, which leaves nothing to move. Remove it from one.")
-    if table.twin and any(servo.twin for servo in table.servo):
-        raise SetupError("twin is given both for the whole rig and under a [[servo]]. Keep only one of the two.")
     bench = Bench(
         joints=tuple(joints),
         port=table.port,

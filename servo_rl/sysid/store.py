@@ -38,7 +38,7 @@ class TwinStore:
 
     def __init__(self, bench: Bench, folder: Path, *, emulated: bool) -> None:
         """`folder` is for a built-in bench, which has no file to be beside."""
-        self._bench_path, self._emulated = bench.path, emulated
+        self._bench, self._bench_path, self._emulated = bench, bench.path, emulated
         self._rig_name = (bench.robot or "rig") if moves_together(bench) else None
         self._folder = bench.path.parent if bench.path else folder
         self.logs_paths: dict[str, Path] = {}  # by joint name, once it has a log
@@ -73,9 +73,7 @@ class TwinStore:
             twin_path, has_logs = logs_path.with_suffix(".twin.json"), self._counts[name, "fitted"]
             lines.append(f"The recordings of {'the rig' if self._rig_name else repr(name)} are in {logs_path}.")
             if not twin_path.exists() and has_logs:
-                rig = ["--bench", str(self._bench_path or "BENCH")] if self._rig_name else []
-                words = [str(logs_path), *rig, "--out", str(twin_path)]
-                lines.append(f"To fit a twin to them: servo-rl fit {shlex.join(words)}")
+                lines.append(f"To fit a twin to them: {fit_command(self._bench, logs_path, twin_path)}")
             if self._bench_path and (twin_path.exists() or has_logs):
                 place = "at the top of" if self._rig_name else "under its [[servo]] in"
                 lines.append(f'To use that twin, put twin = "{twin_path.name}" {place} the bench file.')
@@ -138,6 +136,11 @@ def store_twins(bench: Bench, fitted: Sequence[Log], held_out: Sequence[Log], fo
     for log in held_out:
         store.keep_log(log, "held-out")
     return store.keep_twins(bench)
+
+
+def fit_command(bench: Bench, logs_path: Path, twin_path: Path) -> str:
+    rig = ["--bench", str(bench.path or "BENCH")] if moves_together(bench) else []
+    return shlex.join(["servo-rl", "fit", str(logs_path), *rig, "--out", str(twin_path)])
 
 
 def _file_name(name: str) -> str:

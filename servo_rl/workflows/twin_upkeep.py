@@ -10,7 +10,7 @@ from servo_rl.events import Notice, Stage
 from servo_rl.recording import Log
 from servo_rl.servos.control import MODES, Control
 from servo_rl.sysid.rig.tour import moves_together
-from servo_rl.sysid.store import LogKind, TwinStore, store_twins
+from servo_rl.sysid.store import LogKind, TwinStore, fit_command, store_twins
 from servo_rl.workflows.fit import progress_of
 from servo_rl.workflows.identify import fitted_bench, identify, replays, stale_twins
 from servo_rl.workflows.run_folder import RunFolder
@@ -80,6 +80,11 @@ class TwinUpkeep:
         for joint in self.bench.joints:
             if joint.twin:
                 save_twin(joint.twin, self._folder.path / f"servo-{joint.id}.twin.json")
+
+    def how_to_fit(self) -> str:
+        """For a run that ends early."""
+        folder = self._folder.path
+        return f"To fit a twin to its recordings: {fit_command(self.bench, folder, folder / 'fitted.twin.json')}"
 
     def _are_stale(self) -> bool:
         """The load may have been changed since they were fitted."""

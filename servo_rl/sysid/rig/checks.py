@@ -14,6 +14,7 @@ from servo_rl.sysid.rig.pieces import seconds
 from servo_rl.sysid.validation import LEAST_MOTION_DEG, Finding
 
 MOST_BEYOND_RAD = math.radians(25)  # of a joint's range: a real one passes the description's by a few degrees
+LEAST_WIDEST_DEG = math.tau  # as much as a whole turn, if radians are taken for degrees
 POOR_DEG, USELESS_DEG = 0.75, 1.5  # a real SO-101's twin is about 0.15° off
 ODD_STIFFNESS, ABSURD_STIFFNESS = 1.35, 1.6  # times the model's, or that many times less
 ODD_ZERO_RAD = math.radians(15)
@@ -22,11 +23,10 @@ MOSTLY_OBSTRUCTED = 0.5
 
 def findings_before(bench: Bench, recordings: Mapping[Path, Recording]) -> Iterator[Finding]:
     """Those that need no twin."""
-    still = []
+    spans_deg = {}
     for joint in (joint for joint in bench.joints if not joint.held):
         angles_rad = {name: each[joint.name].angle_rad for name, each in recordings.items() if joint.name in each}
-        if max(map(np.ptp, angles_rad.values()), default=0.0) < math.radians(LEAST_MOTION_DEG):
-            still.append(joint.name)
+        spans_deg[joint.name] = math.degrees(max(map(np.ptp, angles_rad.values()), default=0.0))
         for name, angle_rad in angles_rad.items():
             beyond_rad = np.abs(angle_rad - angle_rad.clip(joint.low_rad, joint.high_rad))
             if beyond_rad.max() > MOST_BEYOND_RAD:
@@ -35,9 +35,9 @@ def findings_before(bench: Bench, recordings: Mapping[Path, Recording]) -> Itera
                     f"is {joint.range_text}. Check the unit, and that the log counts from the bench's zero."
                 )
                 break
-    if len(still) == sum(~bench.held):
+    if max(spans_deg.values()) < LEAST_WIDEST_DEG:
         yield Finding("The joints hardly move in the logs. Check the unit of the angles, or record larger moves.")
-    elif still:
+    elif still := [name for name, span_deg in spans_deg.items() if span_deg < LEAST_MOTION_DEG]:
         yield Finding(f"The logs hardly move {', '.join(still)}, so the twin knows little of that.", grave=False)
 
 
