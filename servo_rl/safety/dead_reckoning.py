@@ -106,6 +106,9 @@ class DeadReckoning:
         """A shaft that loses its speed while it is pushed on has hit something, or its encoder has just frozen."""
         way, before = self._heading, self._before
         brisk = way * before.speed_rad_s > BRISK_RAD_S
+        # One that was hardly driven has merely slowed down, as it often does behind a noisy goal.
+        driving_rad_s = way * (before.effort - before.load_duty) * float(self._response.free_speed_rad_s)
+        brisk &= driving_rad_s > ABRUPT_SHARE * way * before.speed_rad_s
         if brisk and push.speed_rad_s / before.speed_rad_s < ABRUPT_SHARE and way * (push.effort - before.effort) > 0:
             most_duty = min(way * before.duty, way * before.effort)
             return (-math.inf, most_duty) if way > 0 else (-most_duty, math.inf)
