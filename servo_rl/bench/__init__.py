@@ -56,6 +56,7 @@ class Joint:
     held: bool = False  # kept still under torque, and no part of the task
     calibrated_rad: tuple[float, float] | None = field(default=None, compare=False)  # before a robot narrows it
     other_gain_ratio: float = 1.0  # in training, some rigs' position loops are this much stiffer
+    usual_gains: Gains | None = None  # if `gains` are only on trial: those that the servo is left with
 
     @property
     def continuous(self) -> bool:

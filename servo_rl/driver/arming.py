@@ -12,7 +12,7 @@ from servo_rl.errors import SetupError
 from servo_rl.safety.health import supply_problem
 from servo_rl.safety.resting import check_falls
 from servo_rl.servos.control import MODES, Control
-from servo_rl.servos.models import GAIN_REGISTERS, MODELS
+from servo_rl.servos.models import GAIN_REGISTERS, MODELS, Gains
 from servo_rl.servos.registers import Reg
 from servo_rl.servos.tables import FINE_SPEED_PHASE_BIT, MULTI_TURN_PHASE_BIT
 
@@ -196,8 +196,7 @@ def write_limits(servo: JointServo, profile_speed_rad_s: float, max_current_a: f
         settings[Reg.CURRENT_LIMIT] = _positive(servo, Reg.CURRENT_LIMIT, max_current_a)
         settings[Reg.GOAL_CURRENT] = 0
     if servo.mode.sets_angle:
-        gains = joint.gains._replace(i=0)  # the shield grants that one
-        settings |= {reg: gain for reg, gain in zip(GAIN_REGISTERS, gains, strict=True) if reg in table}
+        settings |= _gain_settings(servo, joint.gains)
         settings |= _profile(servo, profile_speed_rad_s)
     if servo.model.family.has_watchdog:
         settings[Reg.BUS_WATCHDOG] = servo.counts_of(Reg.BUS_WATCHDOG, servo.mode.watchdog_s)
@@ -215,6 +214,14 @@ def change_profile_speed(servo: JointServo, speed_rad_s: float) -> None:
     if speed != servo.settings[Reg.PROFILE_VELOCITY]:
         servo.ensure(Reg.PROFILE_VELOCITY, speed)
         servo.settings[Reg.PROFILE_VELOCITY] = speed
+
+
+def change_gains(servo: JointServo, gains: Gains) -> None:
+    """With torque on or off. A loop is never left stiff and undamped in between."""
+    settings = _gain_settings(servo, gains)
+    for reg in reversed(settings) if gains.p > servo.joint.gains.p else settings:
+        servo.ensure(reg, settings[reg])
+    servo.settings |= settings
 
 
 def confirm_goal(servo: JointServo, angle_rad: float) -> None:
@@ -241,6 +248,12 @@ def _needs_position_limits(servo: JointServo) -> bool:
     if not stored or not servo.joint.folds or servo.read(Reg.HOMING_OFFSET) != stored[Reg.HOMING_OFFSET]:
         return True
     return low < stored[Reg.MIN_POSITION_LIMIT] or high > stored[Reg.MAX_POSITION_LIMIT]
+
+
+def _gain_settings(servo: JointServo, gains: Gains) -> dict[Reg, int]:
+    """With no I gain: the shield grants that one."""
+    pairs = zip(GAIN_REGISTERS, gains._replace(i=0), strict=True)
+    return {reg: gain for reg, gain in pairs if reg in servo.model.registers}
 
 
 def _profile(servo: JointServo, speed_rad_s: float) -> dict[Reg, int]:

@@ -97,13 +97,15 @@ class ControlSession:
         return self.loop.reading
 
     def adopt(self, bench: Bench) -> None:
-        """Go on under torque with another bench for the same servos, such as one with a twin or a lower speed limit."""
+        """Go on under torque with another bench for the same servos, as with a twin or other gains or limits."""
         shield = Shield(bench, self._control)
         self.settle()
         self._driver.adopt(shield, self._hold)
+        self._driver.change_gains(bench, self.loop.reading.angle_rad[0].tolist())
         self._bench, self._shield, self._response = bench, shield, response_of(bench)
         self.misdescribed.clear()
         self.loop.adopt(bench, shield)
+        self._anchor_rad = None
 
     def reset(self) -> Reading:
         self.settle()
@@ -192,6 +194,7 @@ class ControlSession:
         if isinstance(reason, SafetyStop) and reason.cause == "frozen encoder":
             self._driver.brake()
         unconfirmed = self._driver.turn_off()
+        self._driver.put_back_gains(self._emit)
         self._driver.put_back_calibrations(unconfirmed, self._emit)
         if self._rate_from:
             self._report()

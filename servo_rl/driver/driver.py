@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from servo_rl.backend import Array
 from servo_rl.bench import Bench
@@ -96,6 +97,28 @@ class Driver:
             for servo, speed_rad_s in zip(self.servos, shield.profile_speed_rad_s, strict=True):
                 arming.change_profile_speed(servo, speed_rad_s)
                 tick()
+
+    def change_gains(self, bench: Bench, angles_rad: Sequence[float]) -> None:
+        """Write that bench's gains, with torque on and the shafts at rest at `angles_rad`."""
+        for servo, joint, angle_rad in zip(self.servos, bench.joints, angles_rad, strict=True):
+            if self._mode.sets_angle and joint.gains != servo.joint.gains:
+                # A loaded shaft hangs below its goal, to which a stiffer loop would snatch it.
+                address, goal = servo.goal(angle_rad, 0.0)
+                for _ in range(WRITE_ATTEMPTS):
+                    self.bus.write(servo.protocol, address, {servo.id: goal})
+                servo.joint = replace(servo.joint, usual_gains=servo.joint.usual_gains or joint.usual_gains)
+                arming.change_gains(servo, joint.gains)
+            servo.take_gains(joint)
+
+    def put_back_gains(self, emit: Callable[[Event], None]) -> None:
+        """After gains that were only on trial."""
+        for servo in self.servos:
+            if servo.joint.usual_gains:
+                try:
+                    arming.change_gains(servo, servo.joint.usual_gains)
+                except (BusError, SetupError):
+                    advice = "Switch its power off and on before another program uses it."
+                    emit(Notice(f"{servo.joint.name!r} may still have the tuned gains. {advice}", "warning"))
 
     def hold_at(self, angles_rad: Sequence[float]) -> None:
         """The command that moves nothing while the shafts are at `angles_rad`."""

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 from servo_rl.bench import Joint
 from servo_rl.driver.bus import Bus, BusError
@@ -43,8 +44,13 @@ class JointServo(Device):
         self.watched = (*self._guarded, *_MEASURED, self._effort_reg, *self._current_regs)
         self._rad_per_count = joint.direction * joint.model.rad_per_count
         self._counts_per_turn = round(math.tau / joint.model.rad_per_count)
-        self._stiffness_per_rad = LEAST_GAIN_RATIO * joint.loop_gains[0]
         self._setpoint = 0.0
+        self.take_gains(joint)
+
+    def take_gains(self, other: Joint) -> None:
+        """Count on the gains of `other` from now on. This writes nothing."""
+        self.joint = replace(self.joint, gains=other.gains, usual_gains=other.usual_gains)
+        self._stiffness_per_rad = LEAST_GAIN_RATIO * self.joint.loop_gains[0]
 
     def goal_limits(self, angle_rad: float) -> tuple[int, int]:
         """The least and the most count that it may be sent to. An arm's joint may go back to where it lay."""
