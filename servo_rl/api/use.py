@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from servo_rl.api.flags import Flag, checked, path_of
 from servo_rl.api.options import AnyBackend, BenchFile, Goal, OwnTask, PolicyFile, Port, Seed
@@ -25,6 +25,9 @@ def evaluate(
     backend: AnyBackend = "fast",
     episodes: Annotated[int | None, Flag("For each controller.", min=1, max=MOST_EPISODES)] = None,
     goal: Annotated[Goal | None, Flag("One still goal instead of the task's own.", "DEG")] = None,
+    goals: Annotated[
+        Literal["smooth", "camera", "steps", "still"] | None, Flag("For `track`: the kind of goal. By default smooth.")
+    ] = None,
     randomise: Annotated[bool, Flag("Vary the simulated servo, as training does.")] = False,
     video: Annotated[Path | str | None, Flag("Also save a GIF of simulated episodes.", "FILE.gif")] = None,
     task: OwnTask = None,
@@ -32,7 +35,7 @@ def evaluate(
     seed: Seed = 0,
     progress: Progress = True,
 ) -> "EvalResult":
-    """Set a policy beside the servo's own controller, on the same targets."""
+    """Set a policy beside the servo's own controller, with its own gains and with tuned ones, on the same targets."""
     from servo_rl.workflows.evaluate import evaluate_policy, set_up
     from servo_rl.workflows.goals import parse_goal
 
@@ -43,7 +46,7 @@ def evaluate(
 
         save_video(setup.policy, setup.bench, Path(video), type(setup.task), seed)
     with watched(progress) as event_bus:
-        result = evaluate_policy(setup, event_bus, episodes, seed, randomise, goal_rad)
+        result = evaluate_policy(setup, event_bus, episodes, seed, randomise, goal_rad, goals)
     result.video = path_of(video)
     return result
 

@@ -40,9 +40,7 @@ def run(as_json: Json = False, **flags: Any) -> None:
 
         command.result = result = servo_rl.run(**flags, progress=command.event_bus)
     if not as_json:
-        say(f"Ran {result.steps} steps in {result.seconds:.1f} s.")
-        if result.tip_error_mm is not None:
-            say(f"By the encoders, the tip is {result.tip_error_mm:.1f} mm from its goal.")
+        say(f"Ran {result.steps} steps in {result.seconds:.1f} s.", *result.ending())
 
 
 def wear(

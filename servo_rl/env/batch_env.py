@@ -75,9 +75,17 @@ class BatchEnv:
 
     def step(self, action: ArrayLike, goal_rad: Array | None = None) -> tuple[Observation, Array, Mask, Mask]:
         """Observation, reward, terminated and truncated. Finished rigs wait for their `reset`."""
-        task = self.task
+        return self.observe(self.act(action), goal_rad)
+
+    def act(self, action: ArrayLike) -> Array:
+        """The first half of a step, which takes its time. Returns the action as it was taken."""
         action = self._checked(action)
-        self.send(task.request(action))
+        self.send(self.task.request(action))
+        return action
+
+    def observe(self, action: Array, goal_rad: Array | None = None) -> tuple[Observation, Array, Mask, Mask]:
+        """The second half, with the goal as it is by now."""
+        task = self.task
         task.advance(action, self.reading, goal_rad)
         self.observation, terminated = task.observe(), task.terminated()
         return self.observation, task.reward(), terminated, (task.steps >= task.episode_steps) & ~terminated

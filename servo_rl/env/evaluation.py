@@ -12,8 +12,10 @@ from servo_rl.bench import Bench
 from servo_rl.env.backends import BackendFactory, closing
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.rollout import Actor, EpisodeScore, Rollout, Trajectory, control_step, rollout, stock_task
+from servo_rl.env.tuned_gains import with_gains
 from servo_rl.events import Progress, Score
 from servo_rl.recording import Log, logs_from
+from servo_rl.servos.models import Gains
 from servo_rl.tasks import Task
 
 KEPT_TRAJECTORIES = 1000  # at least; the scores of all episodes are kept
@@ -57,6 +59,7 @@ class Evaluation:
     successes: Mask = field(repr=False)
     score: EpisodeScore = field(repr=False)
     trajectory: Trajectory = field(repr=False)
+    gains: dict[str, dict[str, int]] | None = None  # of `tuned`: p, i and d, by the name of each joint that moves
 
     def __repr__(self) -> str:
         error = f"mean miss {self.mean_miss:.3g}" if self.own_miss else f"mean error {self.mean_error_deg:.2f}°"
@@ -79,14 +82,15 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A policy beside the stock controller, on the same targets and the same rigs."""
+    """A policy beside the stock controller, and that with tuned gains, on the same targets and the same rigs."""
 
     policy: Evaluation
     stock: Evaluation
+    tuned: Evaluation | None = None
 
     def summary(self) -> dict[str, Any]:
         """The plain figures, for JSON."""
-        return {"policy": self.policy.summary(), "stock": self.stock.summary()}
+        return {name: evaluation and evaluation.summary() for name, evaluation in vars(self).items()}
 
 
 def evaluate(task: Task, played: Rollout, stock_misses: Array | None = None, *, simulated: bool) -> Evaluation:
@@ -168,9 +172,23 @@ class Evaluator:
             self._stock = evaluate(self.task, played, played.score.misses, simulated=not connect.drives_servo)
         return self._stock
 
-    def compare(self, actor: Actor) -> Comparison:
-        """Evaluate both `actor` and the stock controller."""
-        return Comparison(self.evaluate(actor), self.stock())
+    def tuned(self, gains: Sequence[Gains] | None, episodes: int | None = None) -> Evaluation | None:
+        """The stock controller with the result of `tuned_gains`, on all of the episodes or on so many of the first."""
+        if gains is None:
+            return None
+        result = self.stock()
+        if list(gains) != [joint.gains for joint in self.bench.joints]:
+            # Its logs are not kept: a twin should fit the gains that the policy has.
+            other = replace(
+                self, bench=with_gains(self.bench, gains), episodes=episodes or self.episodes, keep_log=None
+            )
+            played = other._play(stock_task(self.task), None, self.connect)
+            result = evaluate(self.task, played, result.score.misses[:, : other.episodes], simulated=result.simulated)
+        return replace(result, gains={self.bench.joints[i].name: gains[i]._asdict() for i in self.task.moved})
+
+    def compare(self, actor: Actor, gains: Sequence[Gains] | None = None) -> Comparison:
+        """Evaluate `actor` and the stock controller, and that with tuned `gains` too if there are any."""
+        return Comparison(self.evaluate(actor), self.stock(), self.tuned(gains))
 
     def play(self, actor: Actor) -> Rollout:
         """The episodes alone, unjudged."""

@@ -17,8 +17,9 @@ from servo_rl.env.window import Window, window_available
 from servo_rl.errors import SetupError, suggest
 from servo_rl.servos.control import Control
 from servo_rl.tasks import Arm, Task, find_task
-from servo_rl.tasks.base import Observation
+from servo_rl.tasks.base import GoalKind, Observation
 from servo_rl.tasks.scaling import labelled_dtype
+from servo_rl.tasks.track import with_goals
 
 if TYPE_CHECKING:
     from servo_rl.driver.connection import Connection
@@ -72,6 +73,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         render_mode: "rgb_array", or in a simulator "human".
         policy: Is checked against the bench, and sets the scales of observations and actions.
         mock_bus: The emulated servos of "mock", in place of ones like the bench's.
+        goals: For `track`: "smooth", which is the default, "camera", "steps" or "still".
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": 25}  # noqa: RUF012
@@ -89,10 +91,12 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         render_mode: str | None = None,
         policy: Any = None,
         mock_bus: "EmulatedBus | None" = None,
+        goals: GoalKind | None = None,
     ) -> None:
         task_class = find_task(task)
         bench = choose_bench(bench, task_class.builtin_bench, backend, port)
-        self.task: Task = policy.task_for(bench, task_class, control) if policy else task_class(bench, control)
+        made = policy.task_for(bench, task_class, control) if policy else task_class(bench, control)
+        self.task = with_goals(made, goals)
         self.observation_space, self.action_space = spaces_of(self.task)
         self._dtype = self.observation_space.dtype = labelled_dtype(self.task)
         self.render_mode = render_mode

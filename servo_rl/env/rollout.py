@@ -159,15 +159,23 @@ def control_step(batch_env: BatchEnv, actor: Actor | None) -> Array:
     if actor:
         return batch_env.step(actor(batch_env.observation))[1]
     # Not through an action, so that it holds whatever a user's task makes of those.
-    batch_env.send(task.goal_rad)
-    task.advance(task.action_for(task.goal_rad), batch_env.reading)
+    batch_env.send(task.given_goal_rad)
+    task.advance(task.action_for(task.given_goal_rad), batch_env.reading)
     return task.reward()
 
 
 def stock_task(task: Task) -> Task:
     """The same task and goals under the servo's own position loop."""
     position_task: type[Task] = type(type(task).__name__, (type(task),), {"controls": ("position",)})
-    return position_task(task.bench, "position", task.rigs)
+    stock = position_task(task.bench, "position", task.rigs)
+    stock.goal_kind = task.goal_kind
+    return stock
+
+
+def reversals_along(path_rad: Array) -> Array:
+    """How often each angle of [steps, ...] turns back by more than the gears' play."""
+    hysteresis = Hysteresis(REVERSAL_RAD, path_rad[0], REVERSAL_RAD / 2)  # a shaft starts in the middle of its play
+    return np.asarray(np.sum([hysteresis.follow(angle_rad)[1] for angle_rad in path_rad], axis=0, dtype=float))
 
 
 def _row(task: Task, reading: Reading, request: Array) -> tuple[Array, ...]:
@@ -188,11 +196,10 @@ def _wear(task: Task, readings: list[Reading], last_reading: Integers) -> tuple[
     numbers = np.arange(len(readings))[:, None]
     path_rad = np.array([reading.angle_rad for reading in readings])
     path_rad = np.take_along_axis(path_rad, np.minimum(numbers, last_reading)[..., None], axis=0)
-    hysteresis = Hysteresis(REVERSAL_RAD, path_rad[0], REVERSAL_RAD / 2)  # a shaft starts in the middle of its play
     unlimited = np.zeros(path_rad.shape[1:], bool)
     limited = np.array([reading.command.limited if reading.command else unlimited for reading in readings])
     return (
         np.abs(np.diff(path_rad, axis=0)).sum(axis=(0, 2)),
-        np.sum([hysteresis.follow(angle_rad)[1] for angle_rad in path_rad], axis=(0, 2), dtype=float),
+        reversals_along(path_rad).sum(axis=1),
         (task.own(limited).any(axis=2) & (numbers <= last_reading))[1:].sum(axis=0).astype(float),
     )

@@ -26,7 +26,7 @@ class SuccessJudge:
             self._misses[np.where(judged, steps - self._first, -1), self._rigs] = task.miss()
         if self._response:
             rows = np.minimum(steps, self._last + 1)
-            for column, values in enumerate((task.goal_rad, task.goal_rad, task.angle_rad)):
+            for column, values in enumerate((task.goal_rad, task.given_goal_rad, task.angle_rad)):
                 self._paths_rad[rows, column, self._rigs] = values
 
     def succeeded(self, task: Task, which: Mask) -> Mask:

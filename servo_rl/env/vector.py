@@ -20,8 +20,9 @@ from servo_rl.env.success import SuccessJudge
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
 from servo_rl.tasks import Task, find_task
-from servo_rl.tasks.base import Observation
+from servo_rl.tasks.base import GoalKind, Observation
 from servo_rl.tasks.scaling import labelled_dtype
+from servo_rl.tasks.track import with_goals
 
 if TYPE_CHECKING:
     from servo_rl.env.picture import Camera
@@ -62,12 +63,14 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
         policy: Any = None,
         autoreset_mode: AutoresetMode = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
+        goals: GoalKind | None = None,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise SetupError(f"There is no render_mode {render_mode!r}. Use 'rgb_array'.")
         kind = find_task(task)
         self.bench = choose_bench(bench, kind.builtin_bench, backend, port)
-        self._one_rig: Task = policy.task_for(self.bench, kind, control) if policy else kind(self.bench, control)
+        made = policy.task_for(self.bench, kind, control) if policy else kind(self.bench, control)
+        self._one_rig = with_goals(made, goals)
         self.task, self.num_envs, self.render_mode = self._one_rig.spawn(num_envs), num_envs, render_mode
         self.metadata = {"autoreset_mode": autoreset_mode, "render_modes": ["rgb_array"]}
         self.metadata["render_fps"] = self.bench.rate_hz

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +19,7 @@ from servo_rl.tasks.driving import Drive
 from servo_rl.tasks.interface import Interface, Signal
 
 Observation = NDArray[np.float32]
+GoalKind = Literal["smooth", "camera", "steps", "still"]
 OFFSET_SPAN_RAD = math.radians(25)
 ARM_SERVOS = 3
 HOME_CHOICES, HOME_ROOM = 64, 0.3  # the room is a share of the half range
@@ -61,6 +62,7 @@ class Task:
     allowed_miss: float = math.radians(1.5)  # at every judged step
     training_share: ClassVar[float] = 1.0  # how much of an episode training in simulation plays
     goal_fraction: ClassVar[float] = 0.8  # goals lie in this much of the range
+    goal_kind: GoalKind = "smooth"  # only `track` has others
     judged_against_stock: ClassVar[bool] = False
     observation_bound: ClassVar[float] = 4.0
 
@@ -99,9 +101,9 @@ class Task:
         self._last_reading = Reading.idle(self.angle_rad)
 
     def spawn(self, rigs: int) -> Self:
-        """A fresh task of this kind for `rigs` rigs, with the same bench, control and scales."""
+        """A fresh task of this kind for `rigs` rigs, with the same bench, control, scales and kind of goal."""
         task = type(self)(self.bench, self.control, rigs)
-        task.policy_interface = self.policy_interface
+        task.policy_interface, task.goal_kind = self.policy_interface, self.goal_kind
         return task
 
     # What a subclass may read, beside the attributes above.
@@ -110,6 +112,21 @@ class Task:
     def goal(self) -> Array:
         """[rigs, goal_size] as `draw_goal` gives it, which for most tasks is `goal_rad`."""
         return self.goal_rad if self.goal_size is None else self._own_goal
+
+    @Derived
+    def given_goal_rad(self) -> Array:
+        """[rigs, joints]: the goal as it arrives, with any noise. The stock controller gets this."""
+        return self.goal_rad
+
+    @Derived
+    def estimated_goal_rad(self) -> Array:
+        """[rigs, joints]: the goal as the policy sees it, and what its actions are offsets from."""
+        return self.goal_rad
+
+    @Derived
+    def estimated_error_rad(self) -> Array:
+        """[rigs, joints]: that minus the angle."""
+        return self.error_rad
 
     @Derived
     def effort(self) -> Array:
@@ -181,8 +198,8 @@ class Task:
         values = {
             "position": self.angle_rad,
             "speed": self.speed_rad_s,
-            "goal": self.goal_rad if self.goal_size is None else self._own_goal,
-            "error": self.error_rad,
+            "goal": self.estimated_goal_rad if self.goal_size is None else self._own_goal,
+            "error": self.estimated_error_rad,
             "last_action": self.action,
         }
         if self.continuous:
@@ -205,7 +222,7 @@ class Task:
         """[rigs, joints]: what an action asks of the shield, as an angle, a duty or a current."""
         interface = self.policy_interface
         request = interface.output.decode(action)
-        return request + self.goal_rad if interface.meaning == "goal_offset" else request
+        return request + self.estimated_goal_rad if interface.meaning == "goal_offset" else request
 
     def terminated(self) -> Mask:
         """[rigs]: whether the episode ends here."""
@@ -275,6 +292,7 @@ class Task:
             self.goal_rad = goal
         else:
             self._own_goal, self.goal_rad = goal, np.array(self.pose_for_goal(goal))
+        self._receive_goal(from_outside=goal_rad is not None)
         self.sense(reading)
         self.on_episode_step()
 
@@ -384,6 +402,9 @@ class Task:
     def _joint_chatter(self) -> Array:
         jump = np.abs(self.action - self.previous_action)
         return np.asarray(jump + jump * jump)
+
+    def _receive_goal(self, *, from_outside: bool) -> None:
+        """`goal_rad` is that of a new step."""
 
     def _duty(self) -> Array:
         if self._last_reading.effort is None:

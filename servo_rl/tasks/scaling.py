@@ -21,7 +21,7 @@ TOLERANCE = 1e-4
 # Overriding these changes what is practised, rewarded or judged, and not what a policy sees or does.
 AIMS = {"reward", "chatter", "terminated", "miss", "succeeded", "draw_pose", "draw_goal", "next_goal", "controls"}
 AIMS |= {"episode_s", "judged_s", "judged_against_stock", "goal_fraction", "training_share", "builtin_bench", "name"}
-AIMS |= {"allowed_miss", "on_episode_start", "on_episode_step", "builtin_name", "joints"}
+AIMS |= {"allowed_miss", "on_episode_start", "on_episode_step", "builtin_name", "joints", "goal_kind"}
 
 
 def overrides_of(task: type[Task]) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ class Settle(Task):
     def advance(self, action: Array, reading: Reading, goal_rad: Array | None = None) -> None:
         super().advance(action, reading, goal_rad)
         if signal := self.policy_interface.inputs.get("lasting_error"):
-            near = self.error_rad / signal.scale[0]
+            near = self.estimated_error_rad / signal.scale[0]
             # Large errors fade out of the sum, or the way to a far goal would wind it up.
             self.lasting_error += (8 * near / (1 + near * near) - self.lasting_error) * (self.step_s / signal.memory_s)
 
@@ -58,7 +58,7 @@ class Settle(Task):
 
     def input_values(self) -> dict[str, Array]:
         values = super().input_values()
-        values["near_error"], values["lasting_error"] = self.error_rad, self.lasting_error
+        values["near_error"], values["lasting_error"] = values["error"], self.lasting_error
         if self.on_arm:
             values["fine_error"] = values["error"]
             values["holding_torque"] = self.own(self.bench.mechanism.holding_nm(self.whole_pose(self.angle_rad)))

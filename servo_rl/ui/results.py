@@ -10,7 +10,7 @@ from rich.table import Table
 from servo_rl.backend import BACKENDS, DRIVER_BACKENDS
 from servo_rl.ui.words import printable
 
-PLACES = {"twin": "twin", **{name: kind.place for name, kind in BACKENDS.items()}}
+PLACES = {"twin": "twin", "camera": "simulator, camera goals", **{name: kind.place for name, kind in BACKENDS.items()}}
 SIMULATED = "simulated"
 TRANSFER_FAILURES = {
     "failed in simulation": "it failed on the twin.",
@@ -49,6 +49,8 @@ def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -
     for place, summary in evaluations.items():
         table.add_row(PLACES[place], "policy", *_cells(summary["policy"]))
         table.add_row(SIMULATED if only_stock_simulated(summary) else "", "stock", *_cells(summary["stock"]))
+        if tuned := summary.get("tuned"):
+            table.add_row("", "tuned", *_cells(tuned))
     return table
 
 
@@ -84,14 +86,37 @@ def _cells(figures: Mapping[str, Any]) -> list[str]:
 
 
 def verdict(summary: Mapping[str, Any]) -> str:
+    """How the policy compares with the stock controller, and with tuned gains."""
+    return " ".join([_against_stock(summary), *([_against_tuned(summary)] if summary.get("tuned") else [])])
+
+
+def gains_text(tuned: Mapping[str, Any]) -> str:
+    texts = {name: f"P {each['p']}, I {each['i']}, D {each['d']}" for name, each in tuned["gains"].items()}
+    return "; ".join(f"{name}: {text}" if len(texts) > 1 else text for name, text in texts.items())
+
+
+def _as_good(rival: Mapping[str, Any], policy: Mapping[str, Any]) -> bool:
+    (error, margin), (rival_error, rival_margin) = _error(policy), _error(rival)
+    clearly_closer = error + (margin or 0.0) + (rival_margin or 0.0) < rival_error
+    return bool(rival["success_rate"] >= policy["success_rate"] and not clearly_closer)
+
+
+def _against_tuned(summary: Mapping[str, Any]) -> str:
+    policy, tuned = summary["policy"], summary["tuned"]
+    by_return, gains = policy["own_reward"], gains_text(tuned)
+    if tuned["mean_return"] >= policy["mean_return"] if by_return else _as_good(tuned, policy):
+        return f"Tuned gains ({gains}) are as good as this policy here."
+    figure = f"a return of {tuned['mean_return']:.4g}" if by_return else error_texts(tuned, " degrees")[0]
+    return f"Tuned gains ({gains}) give {figure}."
+
+
+def _against_stock(summary: Mapping[str, Any]) -> str:
     policy, stock = summary["policy"], summary["stock"]
     where = f" ({SIMULATED})" if only_stock_simulated(summary) else ""
     if policy.get("own_reward"):  # its author is after more than a small error
         what, ours, theirs = "Mean return", f"{policy['mean_return']:.4g}", f"{stock['mean_return']:.4g}"
     else:
-        (error, margin), (stock_error, stock_margin) = _error(policy), _error(stock)
-        clearly_closer = error + (margin or 0.0) + (stock_margin or 0.0) < stock_error
-        if stock["success_rate"] >= policy["success_rate"] and not clearly_closer:
+        if _as_good(stock, policy):
             return f"The servo's own controller{where} is as good as this policy here."
         what = "Mean miss" if policy.get("own_miss") else "Mean error"
         what = what if policy.get("tip_error_mm") is None else "Median error of the tip, by the encoders"
@@ -106,6 +131,8 @@ def transfer_summary(task: str, outcome: Mapping[str, Any]) -> list[object]:
     if engine:
         parts.append(f"{PLACES[engine]} gives the same result as the simulator.")
     parts += [verdict(evaluations[place]) for place in DRIVER_BACKENDS if place in evaluations]
+    if "fast" in evaluations and not evaluations.keys() & DRIVER_BACKENDS:
+        parts.append(f"In simulation: {verdict(evaluations['fast'])}")
     parts += [
         f"Wear on {name}: {wear['torque_s']:.0f} s under torque, {wear['travel_deg']:,.0f} degrees of travel, "
         f"{wear['reversals']:,} reversals."

@@ -1,5 +1,6 @@
 """`eval`: a policy beside the stock controller."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,12 +10,15 @@ from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Comparison, Evaluation, Evaluator
+from servo_rl.env.tuned_gains import tuned_gains
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Notice, Stage, Started
 from servo_rl.policy import Policy
 from servo_rl.policy.file import policy_of
-from servo_rl.tasks import Task, find_task
+from servo_rl.tasks import Task, Track, find_task
+from servo_rl.tasks.base import GoalKind
 from servo_rl.tasks.checker import check_task
+from servo_rl.tasks.track import with_goals
 from servo_rl.workflows.preflight import check_backend
 from servo_rl.workflows.result import Result
 
@@ -33,12 +37,14 @@ class Setup(NamedTuple):
 
 @dataclass(kw_only=True)
 class EvalResult(Result):
-    """What `evaluate_policy` returns: both controllers' figures, on the same targets."""
+    """What `evaluate_policy` returns: each controller's figures, on the same targets."""
 
     task: str
     backend: BackendName
     policy: Evaluation
     stock: Evaluation
+    tuned: Evaluation | None
+    goals: GoalKind | None  # for `track`
     bench: Bench = field(repr=False)
     video: Path | None = field(default=None, repr=False)
 
@@ -56,7 +62,8 @@ class EvalResult(Result):
     def figures(self) -> dict[str, Any]:
         figures = {"task": self.task, "backend": self.backend, "solved": self.solved}
         figures |= {"video": str(self.video)} if self.video else {}
-        return figures | Comparison(self.policy, self.stock).summary()
+        figures |= {"goals": self.goals} if self.goals else {}
+        return figures | Comparison(self.policy, self.stock, self.tuned).summary()
 
 
 def set_up(
@@ -99,9 +106,10 @@ def evaluate_policy(
     seed: int = 0,
     randomise: bool = False,
     goal_rad: Array | None = None,
+    goals: GoalKind | None = None,
 ) -> EvalResult:
-    """Play `episodes` with the stock controller and then with the policy. The rest is as for `Evaluator`."""
-    task, backend = setup.task, setup.backend
+    """Play `episodes` with the stock controller, tuned gains and the policy. The rest is as for `Evaluator`."""
+    task, backend = with_goals(setup.task, goals), setup.backend
     episodes = episodes or BACKENDS[backend].episodes
     evaluator = Evaluator(task, setup.bench, BackendFactory(backend, event_bus), episodes, seed, randomise, goal_rad)
     if evaluator.connect.drives_servo:  # the stock controller goes first, and in a mode of its own
@@ -109,8 +117,17 @@ def evaluate_policy(
     with event_bus.reporting(Started("eval", task.name, backend)):
         for notice in caveats(setup):
             event_bus.emit(notice)
-        event_bus.emit(Stage("stock controller"))
-        stock = evaluator.stock()
-        event_bus.emit(Stage("policy"))
-        policy = evaluator.evaluate(setup.policy.network)
-    return EvalResult(task=task.name, backend=backend, policy=policy, stock=stock, bench=setup.bench)
+        event_bus.emit(Stage("tune the gains"))
+        known = setup.bench.without_emulated_twins() if backend == "servo" else setup.bench
+        gains = tuned_gains(task, known, goal_rad)
+        with evaluator.connect.keeping_torque() if task.minds_poses else nullcontext():
+            event_bus.emit(Stage("stock controller"))
+            stock = evaluator.stock()
+            event_bus.emit(Stage("tuned gains"))
+            tuned = evaluator.tuned(gains)
+            event_bus.emit(Stage("policy"))
+            policy = evaluator.evaluate(setup.policy.network)
+    kind = task.goal_kind if isinstance(task, Track) else None
+    return EvalResult(
+        task=task.name, backend=backend, policy=policy, stock=stock, tuned=tuned, goals=kind, bench=setup.bench
+    )

@@ -1,9 +1,8 @@
 """Where `run` gets its goals: a list, a stream of lines, or the arrow keys."""
 
 import math
-import queue
-import threading
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import TextIO
 
 import numpy as np
@@ -13,11 +12,13 @@ from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Notice
 from servo_rl.tasks import Task
+from servo_rl.workflows.goal_lines import GoalLines
 
 REACHED_RAD = math.radians(1)
-STREAM_STEP_RAD = math.radians(5)  # goals closer together than this are points of one path
-LONGEST_LINE = 200
-READ_AHEAD_LINES = 1000
+PATH_STEP_RAD = math.radians(5)  # listed goals closer together than this are points of one path
+PATH_SPEED_SHARE = 0.4  # of the speed limit, at which such a path is followed
+MOST_LINES_PER_STEP = 100
+NAMED_SKIPS = 20
 
 
 def angles_deg(goal: str | float | Sequence[float]) -> tuple[float, ...]:
@@ -71,6 +72,9 @@ class Goals:
             goal_rad[0, np.equal(task.moved, joint)] += math.radians(change_deg)  # a held joint stays where it is
             self.goal_rad = task.centre_rad + task.scaled(goal_rad).clip(-1, 1) * task.half_range_rad
 
+    def refresh(self, time_s: float) -> None:
+        """Take any goal that has arrived since `update`."""
+
     def _next(self, time_s: float) -> None:
         """Move on to the next goal if its time has come."""
 
@@ -121,46 +125,58 @@ class PointGoals(Goals):
 
 
 class StreamedGoals(Goals):
-    """One goal a line. Each is reached, or tried for `dwell_s`, before the next is taken.
+    """One goal a line. A live stream is followed at its newest line, and a list that came at once is visited in order.
 
     Args:
         task: The task that is run.
         event_bus: Takes its events, and brings the operator's keys.
         stream: Where the lines come from.
-        dwell_s: The longest that a goal is tried.
+        dwell_s: The longest that a listed goal is tried before the next, and how long the last goal is held.
     """
 
     def __init__(self, task: Task, event_bus: EventBus, stream: TextIO, dwell_s: float) -> None:
         super().__init__(task, event_bus)
         if task.goal_size:
             raise SetupError(f"The goals of {task.name} are not angles, so they cannot be streamed. List them.")
-        task.goal_from_degrees(np.degrees(task.centre_rad))  # a task that takes no goal says so before anything moves
-        self._waiting: queue.Queue[Array | None] = queue.Queue(READ_AHEAD_LINES)
-        self._dwell_s = dwell_s
-        threading.Thread(target=self._read, args=(stream,), daemon=True).start()
+        task.goal_from_degrees(np.degrees(task.home_rad))  # a task that takes no goal says so before anything moves
+        self._lines, self._dwell_s, self._skipped = GoalLines(stream), dwell_s, 0
+        self._upcoming_rad: Array | None = None  # of a list
+        self._stride_rad = PATH_SPEED_SHARE * float(np.min(task.max_speed_rad_s)) * task.step_s
 
-    def _read(self, stream: TextIO) -> None:
-        try:
-            while line := stream.readline(LONGEST_LINE):
-                try:
-                    if line.strip():
-                        self._waiting.put(parse_goal(line, self._task))
-                except SetupError as error:
-                    self._event_bus.emit(Notice(f"Skipped a goal. {error}", "warning"))
-        finally:
-            self._waiting.put(None)
+    def refresh(self, time_s: float) -> None:
+        if (news := self._lines.take_news()) is not None:
+            self._upcoming_rad = None
+            self._pursue(self._first_goal(reversed(news) if news else self._lines.listed()), time_s)
 
     def _next(self, time_s: float) -> None:
         if self.goal_rad is None:
             self.goal_rad = self._task.angle_rad.copy()  # stay put until the first line
-        while not self._waiting.empty():
-            upcoming_rad = self._waiting.queue[0]
-            overdue = time_s >= self._due_s
-            if upcoming_rad is None:
-                self.finished = overdue
-                return
+        exhausted, way_rad = self._lines.exhausted, 0.0
+        self.refresh(time_s)
+        for _ in range(MOST_LINES_PER_STEP):
+            if self._upcoming_rad is None:
+                self._upcoming_rad = self._first_goal(self._lines.listed())
+            if self._upcoming_rad is None or way_rad >= self._stride_rad:
+                break
+            gap_rad = float(np.abs(self._upcoming_rad - self.goal_rad).max())
             reached = np.abs(self.goal_rad - self._task.angle_rad).max() <= REACHED_RAD
-            if not (overdue or reached or np.abs(upcoming_rad - self.goal_rad).max() <= STREAM_STEP_RAD):
-                return
-            self._waiting.get()
-            self.goal_rad, self._due_s = upcoming_rad, time_s + self._dwell_s
+            if not (time_s >= self._due_s or reached or gap_rad <= PATH_STEP_RAD):
+                break
+            self._pursue(self._upcoming_rad, time_s)
+            self._upcoming_rad, way_rad = None, way_rad + gap_rad
+        self.finished = exhausted and self._upcoming_rad is None and time_s >= self._due_s
+
+    def _pursue(self, goal_rad: Array | None, time_s: float) -> None:
+        if goal_rad is not None:
+            self.goal_rad, self._due_s = goal_rad, time_s + self._dwell_s
+
+    def _first_goal(self, lines: Iterable[str]) -> Array | None:
+        for line in islice(lines, MOST_LINES_PER_STEP):
+            try:
+                return parse_goal(line, self._task)
+            except SetupError as error:
+                self._skipped += 1
+                if self._skipped <= NAMED_SKIPS:
+                    rest = " Further ones will be skipped without a word." * (self._skipped == NAMED_SKIPS)
+                    self._event_bus.emit(Notice(f"Skipped a goal. {error}{rest}", "warning"))
+        return None

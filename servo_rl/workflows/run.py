@@ -32,6 +32,7 @@ class RunResult(Result):
         seconds: On the backend's clock.
         angle_deg: The last angle, or a list of them for several joints.
         goal_deg: Likewise, the last goal.
+        error_deg: Likewise, that goal minus that angle, the short way round on a joint that turns freely.
         tip_m: For `arm`, where the tip was last, by the encoders.
         goal_m: And where it should have been.
     """
@@ -40,6 +41,7 @@ class RunResult(Result):
     seconds: float = 0.0
     angle_deg: float | list[float] | None = None
     goal_deg: float | list[float] | None = None
+    error_deg: float | list[float] | None = None
     tip_m: list[float] | None = None
     goal_m: list[float] | None = None
 
@@ -48,9 +50,26 @@ class RunResult(Result):
         """By the encoders."""
         return 1000 * math.dist(self.tip_m, self.goal_m) if self.tip_m and self.goal_m else None
 
+    def whereabouts(self) -> list[str]:
+        return [*self.ending(), *super().whereabouts()]
+
+    def ending(self) -> list[str]:
+        """Sentences that say where the rig last was, against its goal."""
+        if self.angle_deg is None or self.goal_deg is None:
+            return []
+        angles, goals = (", ".join(f"{x:.1f}" for x in np.ravel(each)) for each in (self.angle_deg, self.goal_deg))
+        off_deg = np.abs(self.error_deg or 0.0).max()
+        shafts = (
+            "The shafts ended at {} degrees, up to" if np.ndim(self.angle_deg) else "The shaft ended at {} degrees,"
+        )
+        lines = [f"{shafts.format(angles)} {off_deg:.1f} from the goal of {goals}."]
+        if self.tip_error_mm is not None:
+            lines.append(f"By the encoders, the tip is {self.tip_error_mm:.1f} mm from its goal.")
+        return lines
+
     def figures(self) -> dict[str, Any]:
         tip = {"tip_m": self.tip_m, "goal_m": self.goal_m, "tip_error_mm": self.tip_error_mm} if self.tip_m else {}
-        ends = {"angle_deg": self.angle_deg, "goal_deg": self.goal_deg}
+        ends = {"angle_deg": self.angle_deg, "goal_deg": self.goal_deg, "error_deg": self.error_deg}
         return {"steps": self.steps, "seconds": self.seconds} | ends | tip
 
 
@@ -121,7 +140,11 @@ def _follow(batch_env: BatchEnv, setup: Setup, goals: Goals, seconds: float, res
         if episode_over and task.open_loop:
             batch_env.send(task.request(task.action))
         else:
-            _, _, terminated, truncated = batch_env.step(setup.policy.network(batch_env.observation), goals.goal_rad)
+            action = batch_env.act(setup.policy.network(batch_env.observation))
+            if not task.open_loop:  # a line that came during this period is in time for the next command
+                goals.refresh(elapsed_s)
+                pursued_rad = goals.goal_rad
+            _, _, terminated, truncated = batch_env.observe(action, goals.goal_rad)
             episode_over = bool(terminated[0] or truncated[0])
             result.steps += 1
             if halted := bool(terminated[0]) and not task.open_loop:
@@ -130,8 +153,8 @@ def _follow(batch_env: BatchEnv, setup: Setup, goals: Goals, seconds: float, res
         if int(batch_env.reading.time_s - start_s) > int(elapsed_s) and seconds < math.inf:
             event_bus.emit(Progress(elapsed_s / seconds))
         result.seconds = elapsed_s = batch_env.reading.time_s - start_s
-        result.angle_deg, result.goal_deg = (
-            np.degrees(rad[0]).round(2).squeeze().tolist() for rad in (task.angle_rad, task.goal_rad)
+        result.angle_deg, result.goal_deg, result.error_deg = (
+            np.degrees(rad[0]).round(2).squeeze().tolist() for rad in (task.angle_rad, task.goal_rad, task.error_rad)
         )
         if isinstance(task, Arm):
             result.tip_m, result.goal_m = (each[0].round(5).tolist() for each in (task.tip_m, task.goal_m))
@@ -149,9 +172,10 @@ class _InRealTime:
         return self._backend.reset(pose_rad, which)
 
     def step(self, request: Array) -> Reading:
-        self._due_s = max(self._due_s + self._period_s, time.monotonic())
+        self._due_s = max(self._due_s, time.monotonic() - self._period_s) + self._period_s
+        reading = self._backend.step(request)
         time.sleep(max(self._due_s - time.monotonic(), 0.0))
-        return self._backend.step(request)
+        return reading
 
     def rest(self) -> None:
         self._backend.rest()

@@ -16,6 +16,7 @@ from servo_rl.bench.file import load_bench
 from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Evaluator
+from servo_rl.env.tuned_gains import tuned_gains
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Stage, Started
@@ -215,7 +216,7 @@ def _learn(plan: TrainPlan, request: TrainRequest, folder: RunFolder, event_bus:
     event_bus.emit(Stage("compare with the stock controller"))
     connect = BackendFactory(plan.backend, event_bus)
     evaluator = Evaluator(plan.task, plan.bench, connect, REPORTED_EPISODES, plan.seed, True, plan.goal_rad)
-    result.evaluation = evaluator.compare(learned.policy.network)
+    result.evaluation = evaluator.compare(learned.policy.network, tuned_gains(plan.task, plan.bench, plan.goal_rad))
     folder.add_evaluation(plan.backend, result.evaluation)
 
 

@@ -14,6 +14,7 @@ from servo_rl.bench import Bench
 from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import WORTH_TRYING, Comparison, Evaluation, Evaluator
+from servo_rl.env.tuned_gains import tuned_gains
 from servo_rl.events import Notice, Stage, Started
 from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.recipes import recipe
@@ -23,8 +24,10 @@ from servo_rl.policy.file import save_policy
 from servo_rl.safety.duty_shield import slowest_limit_rad_s
 from servo_rl.safety.wear import Wear
 from servo_rl.servos.control import MODES, Control
-from servo_rl.tasks import Task, find_task, own_task_name
+from servo_rl.servos.models import Gains
+from servo_rl.tasks import Task, Track, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
+from servo_rl.tasks.track import with_goals
 from servo_rl.workflows.diagnosis import diagnose
 from servo_rl.workflows.learning_result import LearningResult
 from servo_rl.workflows.preflight import check_backend, check_imports
@@ -40,6 +43,7 @@ SIMULATED_EPISODES = 128
 SAME_SUCCESS_RATE, SAME_ERROR_SHARE = 0.02, 0.05  # within these, another engine only confirms `fast`
 SERVO_SECONDS, FEWEST_EPISODES = 14.0, 3  # for each controller, in a real-time task
 SERVO_MOVES = 20
+TUNED_HASTE = 3  # tuned gains decide nothing, so on the servo they play this many times fewer episodes
 SLOW_FRACTION = 0.5  # of the speed limit
 SLOW_MOVES = 3
 # The servo falls short when its error is more than this many times the simulator's, plus a few encoder counts.
@@ -71,7 +75,8 @@ class TransferResult(LearningResult):
         advice: If not, the cause as far as it is known, and what to do.
         rounds: How many policies were trained.
         held_out_mae_deg: The twins' error on unseen motion, if this run identified them.
-        evaluations: Of that policy, by backend, and under "twin" on the servo's own targets.
+        evaluations: Of that policy, by backend, under "twin" on the servo's own targets, and for `track` under
+            "camera" on camera-like goals in simulation.
         confirmed_in: The engine whose result only repeated `fast`, and which tables therefore leave out.
         skipped: The checks that need a library which is not installed.
         wear: What the run cost each servo, by name.
@@ -140,6 +145,8 @@ class _Transfer:
         self._own_task = own_task_name(request.task)
         self._check_later_stages()
         self._on_servo: Evaluator | None = None
+        self._gains: list[Gains] | None = None  # the best for the stock controller, on the present twins
+        self._tuned_on_servo: Evaluation | None = None
         self._best: Evaluation | None = None
         self.folder = RunFolder.create(
             request.out,
@@ -218,8 +225,9 @@ class _Transfer:
         given = self._request.policy
         policy, solved = (given.moved_to(self.bench), True) if given else self._train()
         checks = self._check_in_simulation(policy)
+        shown = checks | self._try_camera_goals(policy)
         if self._best is None:
-            self._keep(policy, checks)
+            self._keep(policy, shown)
         solved = solved or checks["fast"].policy.solved
         if not solved or not all(check.policy.meets(WORTH_TRYING) for check in checks.values()):
             self._event_bus.emit(Notice("The policy fails in simulation, so it was kept off the servo.", "warning"))
@@ -229,7 +237,7 @@ class _Transfer:
         on_servo, on_twin = self._evaluate(policy)
         if self._best is None or _rank(on_servo.policy) > _rank(self._best):
             self._best = on_servo.policy
-            self._keep(policy, checks | {"twin": on_twin, self._servo.name: on_servo})
+            self._keep(policy, shown | {"twin": on_twin, self._servo.name: on_servo})
             self._result.solved = on_servo.policy.solved
         expected_deg = max(checks["fast"].policy.mean_error_deg, on_twin.policy.mean_error_deg)
         count_deg = math.degrees(self.bench.rad_per_count.max())
@@ -255,6 +263,7 @@ class _Transfer:
 
     def _check_in_simulation(self, policy: Policy) -> dict[str, Comparison]:
         self._event_bus.emit(Stage("check in simulation"))
+        self._gains = tuned_gains(self._task, self.bench)
         places = [BackendFactory("fast", self._event_bus)]
         if self._engine:
             places.append(BackendFactory(self._engine, self._event_bus))
@@ -263,7 +272,15 @@ class _Transfer:
             self._event_bus.emit(Notice("Skipped the check in MuJoCo, which is not installed.", "warning"))
         seed = self._request.seed
         evaluators = (Evaluator(self._task, self.bench, at, SIMULATED_EPISODES, seed, randomise=True) for at in places)
-        return {each.connect.name: each.compare(policy.network) for each in evaluators}
+        return {each.connect.name: each.compare(policy.network, self._gains) for each in evaluators}
+
+    def _try_camera_goals(self, policy: Policy) -> dict[str, Comparison]:
+        """In simulation, which costs the servo nothing. They are reported, and decide nothing."""
+        if not isinstance(self._task, Track):
+            return {}
+        task, simulator = with_goals(self._task, "camera"), BackendFactory("fast", self._event_bus)
+        evaluator = Evaluator(task, self.bench, simulator, SIMULATED_EPISODES, self._request.seed, randomise=True)
+        return {"camera": evaluator.compare(policy.network, self._gains)}
 
     def _behaves_slowly(self, policy: Policy) -> bool:
         """A first try under a lower speed limit, held against the twin under the same limit."""
@@ -281,16 +298,19 @@ class _Transfer:
         if self._on_servo is None:
             episodes = self._request.episodes or _servo_episodes(self._task)
             self._on_servo = Evaluator(self._task, self.bench, self._servo, episodes, self._request.seed)
-        # The stock controller's episodes are kept from round to round: they cost servo time.
+        # The rivals' episodes are kept from round to round: they cost servo time.
         self._on_servo = replace(
             self._on_servo, task=self._task, bench=self.bench, keep_log=self._twins.keep_episode_log
         )
         self._event_bus.emit(Stage("the stock controller on the servo"))
         self._on_servo.stock()
+        if self._gains and not self._tuned_on_servo:
+            self._event_bus.emit(Stage("tuned gains on the servo"))
+            self._tuned_on_servo = self._on_servo.tuned(self._gains, math.ceil(self._on_servo.episodes / TUNED_HASTE))
         self._event_bus.emit(Stage("the policy on the servo"))
-        on_servo = self._on_servo.compare(policy.network)
+        on_servo = replace(self._on_servo.compare(policy.network), tuned=self._tuned_on_servo)
         self._event_bus.emit(Stage("the same targets on the twin"))
-        return on_servo, self._on_twin(self._on_servo).compare(policy.network)
+        return on_servo, self._on_twin(self._on_servo).compare(policy.network, self._gains)
 
     def _on_twin(self, like: Evaluator) -> Evaluator:
         simulator = BackendFactory("fast", self._event_bus)
