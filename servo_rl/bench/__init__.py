@@ -53,6 +53,7 @@ class Joint:
     limits: Limits
     rest_rad: float | None = None  # where it is parked, if that is not just where its load hangs
     on_table: bool = False  # its rig has a table
+    homing_offset: int | None = field(default=None, compare=False)  # as `calibrate` found it: it tells servos apart
     held: bool = False  # kept still under torque, and no part of the task
     calibrated_rad: tuple[float, float] | None = field(default=None, compare=False)  # before a robot narrows it
     other_gain_ratio: float = 1.0  # in training, some rigs' position loops are this much stiffer

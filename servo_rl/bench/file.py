@@ -153,6 +153,7 @@ def _joint(servo: ServoTable, mounting: Mounting, bench: BenchTable, twin_folder
         twin=_twin(twin_folder / servo.twin, model) if servo.twin and twin_folder else None,
         limits=Limits(math.radians(limits.max_speed_deg_s), limits.max_effort, limits.max_temp_c),
         rest_rad=_rest_rad(servo, low_rad, high_rad, mounting.rest_rad),
+        homing_offset=servo.homing_offset,
         on_table=_table_m(bench) is not None,
         calibrated_rad=calibrated_rad if _has_range(servo) else None,
         held=mounting.grips if servo.hold is None else servo.hold,

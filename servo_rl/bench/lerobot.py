@@ -48,6 +48,7 @@ def read_lerobot(path: Path) -> dict[str, LeRobotJoint]:
         problem = error.errors()[0]
         key = shortened(".".join(map(str, problem["loc"])))
         fault = "is missing" if problem["type"] == "missing" else f"cannot be {shortened(repr(problem['input']))}"
+        fault += ", and should be a plain whole number" * (problem["type"] == "int_type")
         raise SetupError(f"{path} is not a LeRobot calibration: {key} {fault}. {remedy}") from None
     ids = [joint.id for joint in joints.values()]
     for name, joint in joints.items():

@@ -5,9 +5,10 @@ It lies folded, so a mistake shows as a pose that is not the rest pose but would
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from servo_rl.bench import Bench, Joint
 from servo_rl.bench.workspace import WORST_ZERO_ERROR_RAD
@@ -17,6 +18,7 @@ from servo_rl.mechanism.clearance import lowest_m
 LEAST_JOINTS = 3  # fewer match by chance too often
 LOADED_SHARE = 0.05  # of the greatest load on any joint: gravity does not settle one that carries less
 FAR_RAD, TIMES_NEARER = math.radians(18), 2.5
+SWAPPED_SINCE_RAD = math.radians(6)  # no hand leaves two joints at just each other's counts
 EXACT_RAD = math.radians(3)  # for joints that may be left anywhere
 SUNK_M = 0.02  # for rough shapes, besides what wrong zeros explain
 
@@ -25,16 +27,31 @@ def mix_up(bench: Bench, pose_rad: Array, rest_rad: Array, near_rad: float) -> s
     """The mistake that explains `pose_rad`, if undoing it brings the arm within `near_rad` of `rest_rad`."""
     if len(bench.joints) < LEAST_JOINTS:
         return None
-    loaded, found = bench.heaviest_nm > LOADED_SHARE * bench.heaviest_nm.max(), []
-    for words, undone in _mistakes(bench.joints, pose_rad):
+    loaded, found = _loaded(bench), []
+    for words, far_rad, undone in _mistakes(bench.joints, pose_rad):
         joints, undone_rad = list(undone), pose_rad.copy()
         undone_rad[joints] = list(undone.values())
         before_rad, after_rad = (np.abs(_within_a_turn(each - rest_rad)) for each in (pose_rad, undone_rad))
-        explained = before_rad[joints].max() > max(FAR_RAD, TIMES_NEARER * after_rad[joints].max())
+        explained = before_rad[joints].max() > max(far_rad, TIMES_NEARER * after_rad[joints].max())
         folded = after_rad[loaded].max(initial=0.0) < near_rad
         if explained and folded and after_rad[joints].max() < (near_rad if loaded[joints].any() else EXACT_RAD):
             found.append((after_rad[loaded].sum() + after_rad[joints].max(), words))
     return min(found)[1] if found else None
+
+
+def other_servos(bench: Bench, offsets: Sequence[int], pose_rad: Array) -> str | None:
+    """What the homing offsets that the servos hold give away. A folded arm may just have been calibrated again."""
+    known = [
+        (joint, offset) for joint, offset in zip(bench.joints, offsets, strict=True) if joint.homing_offset is not None
+    ]
+    changed = [(joint, offset) for joint, offset in known if offset != joint.homing_offset]
+    for (first, held), (second, other_held) in itertools.combinations(changed, 2):
+        if (held, other_held) == (second.homing_offset, first.homing_offset):
+            return _swapped(first, second)
+    away = np.abs(pose_rad - bench.resting_rad)[_loaded(bench)] > FAR_RAD
+    if len(changed) == len(known) > 1 and any(offsets) and away.any():
+        return "its servos hold other homing offsets than when it was calibrated, so it may be another arm"
+    return None
 
 
 def under_table(bench: Bench, pose_rad: Array) -> str | None:
@@ -47,15 +64,24 @@ def under_table(bench: Bench, pose_rad: Array) -> str | None:
     return f"by its encoders the arm reaches {100 * depth_m:.0f} cm below the table"
 
 
-def _mistakes(joints: tuple[Joint, ...], pose_rad: Array) -> Iterator[tuple[str, dict[int, float]]]:
-    """Each with the angles that its joints would have without it."""
+def _loaded(bench: Bench) -> NDArray[np.bool_]:
+    return np.asarray(bench.heaviest_nm > LOADED_SHARE * bench.heaviest_nm.max())
+
+
+def _mistakes(joints: tuple[Joint, ...], pose_rad: Array) -> Iterator[tuple[str, float, dict[int, float]]]:
+    """Each with the least that it must explain, and the angles that its joints would have without it."""
     for index, joint in enumerate(joints):
         if not joint.held:
-            yield f"{joint.name!r} seems to turn in the wrong direction", {index: -pose_rad[index]}
+            yield f"{joint.name!r} seems to turn in the wrong direction", FAR_RAD, {index: -pose_rad[index]}
     for (one, first), (other, second) in itertools.combinations(enumerate(joints), 2):
-        words = f"the ids of {first.name!r} and {second.name!r}, {first.id} and {second.id}, seem to be swapped"
-        yield words, {one: pose_rad[other], other: pose_rad[one]}  # before they were calibrated, or else since:
-        yield words, {one: _as_read(second, pose_rad[other], first), other: _as_read(first, pose_rad[one], second)}
+        before = {one: pose_rad[other], other: pose_rad[one]}
+        since = {one: _as_read(second, pose_rad[other], first), other: _as_read(first, pose_rad[one], second)}
+        yield _swapped(first, second), FAR_RAD, before  # they were calibrated
+        yield _swapped(first, second), SWAPPED_SINCE_RAD, since
+
+
+def _swapped(first: Joint, second: Joint) -> str:
+    return f"the ids of {first.name!r} and {second.name!r}, {first.id} and {second.id}, seem to be swapped"
 
 
 def _as_read(joint: Joint, angle_rad: float, other: Joint) -> float:

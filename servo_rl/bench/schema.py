@@ -51,6 +51,7 @@ class ServoTable(Table):
     id: int = Field(default=1, ge=0, le=253)
     model: str = Field(max_length=100)
     zero: int | None = Field(default=None, ge=0)
+    homing_offset: int | None = Field(default=None, ge=-(2**20), le=2**20)
     direction: Literal[1, -1] = 1
     range_deg: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     stops_deg: Annotated[list[Angle], Field(min_length=2, max_length=2)] | None = None

@@ -45,6 +45,7 @@ name = ""
 id = 0
 model = ""
 zero = 0
+homing_offset = 0
 direction = 1
 stops_deg = []
 range_deg = []
@@ -58,6 +59,7 @@ class ArmJoint(NamedTuple):
 
     name: str
     found: Found
+    homing_offset: int  # that its servo holds
     zero: int
     direction: int
     travel_rad: tuple[float, float]
@@ -115,6 +117,7 @@ class ArmDraft:
             table.update(id=found.id, model=found.model.name, zero=joint.zero, direction=joint.direction)
             travel_deg = _inwards_deg(joint.travel_rad)
             table.update(stops_deg=travel_deg, range_deg=travel_deg, rest_deg=0)
+            table["homing_offset"] = joint.homing_offset
             table.pop("continuous", None)
             if self.robot and found.model.family.offset_wraps:
                 table.setdefault("gains", _inline(FEETECH_GAINS._asdict()))
@@ -162,6 +165,11 @@ class ArmDraft:
             self.notes.append("The arm rests below its base, so the bench has no table. If it has one, set table_m.")
         elif fault or sunk:
             raise SetupError(f"Nothing was saved: {fault or sunk}. Fold the arm into its rest pose. If it is, {remedy}")
+        elif self.robot and (np.abs(pose_rad - bench.resting_rad)[bench.resting_rad != 0] > FOLDED_RAD).any():
+            self.notes.append(
+                "The arm is not folded, and every run will leave it in this pose. If it does not lie so by itself, "
+                "fold it and calibrate again with --overwrite."
+            )
         for joint in joints:
             limits = self.joints[joint.name].limits if self.joints[joint.name].kind == "hinge" else None
             ends = (joint.travel_rad, REST_SLACK_RAD), (limits or joint.travel_rad, MOST_FOLDED_PAST_RAD)

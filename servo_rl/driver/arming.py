@@ -1,9 +1,13 @@
 """From a servo in an unknown state to one that is safe to power. Every refusal here is a SetupError."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from servo_rl.bench import Bench
+from servo_rl.bench.mix_up import LEAST_JOINTS, mix_up, other_servos, under_table
 from servo_rl.driver.bus import BusError, NoSuchRegister, PortLost
 from servo_rl.driver.device import WRITE_ATTEMPTS
 from servo_rl.driver.homing import offset_for
@@ -18,6 +22,7 @@ from servo_rl.servos.tables import FINE_SPEED_PHASE_BIT, MULTI_TURN_PHASE_BIT
 
 RANGE_TOLERANCE_RAD = math.radians(0.5)
 SUNK_TOLERANCE_RAD = math.radians(3)  # for a load that sank while the watchdog was tested, and is best caught
+PARKED_RAD = math.radians(12)  # how near to its rest pose an arm lies when it has been folded
 FALL_S = 3.0  # how long a load that was left under torque may take to come to rest
 STILL_S = 0.15
 GOAL_SLACK_COUNTS = 2
@@ -167,6 +172,24 @@ def present_angle(servo: JointServo) -> float:
     if servo.multi_turn:
         servo.shift_turns(count)
     return servo.angle_near(count, servo.joint.middle_rad)
+
+
+def check_pose(bench: Bench, servos: Sequence[JointServo]) -> None:
+    """Refuse an arm whose encoders do not fit the bench, which the shield would steer blind."""
+    pose_rad, joints = np.array([present_angle(servo) for servo in servos]), bench.joints
+    if len(joints) >= LEAST_JOINTS and all(joint.folds for joint in joints):
+        low_rad, high_rad = np.transpose([joint.armable_rad for joint in joints])
+        outside = [repr(joints[at].name) for at in np.flatnonzero((pose_rad < low_rad) | (pose_rad > high_rad))]
+        strange = f"{', '.join(outside)} are all outside their ranges" if len(outside) > 1 else None
+        offsets = [servo.stored.get(Reg.HOMING_OFFSET, 0) for servo in servos]
+        fault = mix_up(bench, pose_rad, bench.resting_rad, PARKED_RAD) or other_servos(bench, offsets, pose_rad)
+        if fault := fault or strange or under_table(bench, pose_rad):
+            raise SetupError(
+                f"The arm does not fit its bench file: {fault}. Its torque is off: fold it into its rest pose by hand. "
+                "If it is folded, check that the file is this arm's and its table_m right, or calibrate again."
+            )
+    for servo in servos:
+        angle_within_range(servo)
 
 
 def angle_within_range(servo: JointServo, tolerance_rad: float = RANGE_TOLERANCE_RAD) -> float:

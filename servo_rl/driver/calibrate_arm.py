@@ -64,10 +64,12 @@ def calibrate_from_lerobot(line: OpenPort, draft: ArmDraft, path: Path) -> Bench
                 f"No servo answers as id {entry.id}, which {path} has for {name!r}. Check the cable to it; `servo-rl "
                 "scan` shows what is connected."
             )
-    _check_offsets(path, entries, {servo.id: held_offset(servo) for servo in arm.servos})
+    _check_offsets(path, entries, held := {servo.id: held_offset(servo) for servo in arm.servos})
     encoders_rad = arm.steady_rad()
     joints = [
-        _from_lerobot(draft, name, entries[name], servos[at], arm.reporting[at][0], encoders_rad[at])
+        _from_lerobot(
+            draft, name, entries[name], servos[at], held[servos[at].id], arm.reporting[at][0], encoders_rad[at]
+        )
         for name, at in ((name, places[entries[name].id]) for name in draft.joints if name in entries)
     ]
     if arm.torque_on:
@@ -111,7 +113,7 @@ def _check_offsets(path: Path, entries: dict[str, LeRobotJoint], held: dict[int,
 
 
 def _from_lerobot(
-    draft: ArmDraft, name: str, entry: LeRobotJoint, found: Found, sign: int, encoder_rad: float
+    draft: ArmDraft, name: str, entry: LeRobotJoint, found: Found, offset: int, sign: int, encoder_rad: float
 ) -> ArmJoint:
     """`sign` is -1 for a Dynamixel that is itself set to count backwards."""
     model, described = found.model, draft.joints[name]
@@ -131,7 +133,7 @@ def _from_lerobot(
     rest_rad = middle_rad + math.remainder(
         direction * (encoder_rad - zero * model.rad_per_count) - middle_rad, math.tau
     )
-    return ArmJoint(name, found, zero, direction, (low_rad, low_rad + span_rad), rest_rad)
+    return ArmJoint(name, found, offset, zero, direction, (low_rad, low_rad + span_rad), rest_rad)
 
 
 def _check_sweep(draft: ArmDraft, joint: FileJoint, entry: LeRobotJoint, span_rad: float, swept: bool) -> None:
@@ -199,6 +201,8 @@ class ArmSweep:
             raise SetupError(f"No servo turned by {math.degrees(SHOWN_RAD):.0f}°. Turn it further, and check its horn.")
         if most_rad < CLEARLY * second_rad:
             raise SetupError("Two servos turned. Go back to the zero pose, and hold the other joints still.")
+        if moves_rad[index] * self.turned_rad[index] < 0:
+            raise SetupError("The joint has only come back towards the zero pose. Turn it on, past that pose.")
         self.shown[name] = index, 1 if moves_rad[index] > 0 else -1
 
     def check_travel(self) -> None:
@@ -225,8 +229,10 @@ class ArmSweep:
             rest_rad = direction * self.turned_rad[index]
             rest_rad = math.remainder(rest_rad, math.tau) if excess_rad else rest_rad
             zero = round((self._zero_rad[index] + direction * shift_rad) / found.model.rad_per_count)
-            travel_rad = low_rad - shift_rad, high_rad - shift_rad
-            joints.append(ArmJoint(name, found, zero % found.model.counts, direction, travel_rad, rest_rad - shift_rad))
+            travel_rad, offset = (low_rad - shift_rad, high_rad - shift_rad), held_offset(self._arm.servos[index])
+            joints.append(
+                ArmJoint(name, found, offset, zero % found.model.counts, direction, travel_rad, rest_rad - shift_rad)
+            )
         return joints
 
     def _goes_both_ways(self, joint: FileJoint) -> bool:

@@ -61,7 +61,7 @@ class Driver:
                 servo.stored = homing.stored_calibration(servo)
             if changes := arming.clear_inherited(servo):
                 emit(Notice(f"Changed earlier settings of {joint.name!r}: {', '.join(changes)}.", "warning"))
-            arming.angle_within_range(servo)
+        arming.check_pose(bench, self.servos)
         for servo, speed_rad_s, current_a in zip(
             self.servos, shield.profile_speed_rad_s, shield.max_current_a, strict=True
         ):

@@ -57,7 +57,7 @@ class MockBackend(Connection):
         with self._lock:
             self._session.loop.obey_cancel()
             if not self._armed:
-                if pose_rad is not None:
+                if pose_rad is not None and self._bench.table_m is None:  # an arm is armed where it lies
                     self.bus.place_as_read(pose_rad)
                 self._session.arm()
                 self._armed = True

@@ -27,7 +27,7 @@ FIT_EVERY_S = 2.0
 SURE_RAD, SHORTEST_S = math.radians(0.35), 20.0  # it ends by itself once it is this sure, and has gone on this long
 # How long the arm may lie still: after a sweep that will do, after one that will not, and before any.
 DONE_S, GIVEN_UP_S, UNTOUCHED_S = 3.0, 10.0, 30.0
-LONGEST_S = 120.0
+AMPLE_S, LONGEST_S = 60.0, 120.0  # for a sweep that will do, and for any
 ROUNDING_RAD = math.radians(0.11)  # of a range in the file
 
 
@@ -94,7 +94,7 @@ class TouchRecording:
             self._try_fit()
         clock.advance(max(now_s + PERIOD_S - clock.now_s, 0.0))
         touch, seconds = self._touch, now_s - self._began_s
-        sure = touch is not None and touch.doubt_rad.max() < SURE_RAD and seconds > SHORTEST_S
+        sure = touch is not None and seconds > (SHORTEST_S if touch.doubt_rad.max() < SURE_RAD else AMPLE_S)
         patience_s = DONE_S if touch else GIVEN_UP_S if self.begun else UNTOUCHED_S
         return not sure and seconds < LONGEST_S and now_s < self._moved_s + patience_s
 

@@ -20,6 +20,10 @@ REFRESH_S = 0.02
 Result = TypeVar("Result")
 
 
+class _GaveUp(SetupError):
+    """The user does not want to try again."""
+
+
 def guide(line: OpenPort, servo_id: int | None, path: Path, plan: ServoChanges) -> Calibration:
     """Asks for whatever `plan` leaves open, then has the user move the joint."""
     servos = find_servos(line, servo_id)
@@ -44,10 +48,12 @@ def until_it_works(attempt: Callable[[], Result]) -> Result:
     while True:
         try:
             return attempt()
+        except _GaveUp:  # at a step within this one
+            raise
         except SetupError as error:
             say(*str(error).splitlines())
             if not Confirm.ask("Try again?", default=True):
-                raise SetupError("Nothing was saved.") from None
+                raise _GaveUp("Nothing was saved.") from None
 
 
 def _ask_plan(calibration: Calibration, plan: ServoChanges) -> ServoChanges:
