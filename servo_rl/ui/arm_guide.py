@@ -26,8 +26,8 @@ from servo_rl.ui.results import say
 
 # For each of the base's axes: its negative way, then its positive one. Left and right are the arm's own.
 _WAYS = (("back", "forward"), ("to the arm's right", "to the arm's left"), ("down", "up"))
-_SIDES = (("behind", "in front"), ("the arm's right", "the arm's left"), ("below", "above"))
-SHORTEST_LINK_M = 0.02
+_SIDES = ("in front", "the arm's left", "above")  # from which each axis is seen
+SHORTEST_LINK_M, ALONG = 0.02, 0.9
 TORQUE_ON = "Torque is on, and will go off. Hold the arm, then press Enter"
 
 
@@ -51,7 +51,9 @@ def _measure(draft: ArmDraft, servos: list[Found], arm: LimpArm) -> Bench:
     for name, joint in draft.joints.items():
         if draft.is_gripper(name):
             say(f"   {name} is closed.")
-        elif np.linalg.norm(link_m := _link_m(draft.description, joint)) > SHORTEST_LINK_M:
+        elif (link_m := _link_m(draft.description, joint)).any() and _twists(draft.description, joint):
+            say(f"   {name} has the next joint's hinge offset {_words(link_m, _WAYS)}.")
+        elif link_m.any():
             say(f"   From {name}, the arm runs {_words(link_m, _WAYS)}.")
     follow(lambda: "encoder counts " + " ".join(f"{count:.0f}" for count in arm.steady_rad() / arm.rad_per_count))
     sweep = ArmSweep(draft, servos, arm)
@@ -78,14 +80,15 @@ def _measure(draft: ArmDraft, servos: list[Found], arm: LimpArm) -> Bench:
 
 def _show_joint(draft: ArmDraft, servos: list[Found], sweep: ArmSweep, name: str, optional: bool) -> None:
     joint, since_rad = draft.joints[name], sweep.turned_rad
-    lever_m = np.cross(joint.axis, _end_m(draft.description, joint) - joint.anchor_m)
     if draft.is_gripper(name):
         move = "open it"
     elif joint.kind == "slide":
         move = f"slide it {_words(joint.axis, _WAYS)}"
     else:
-        move = f"turn it anticlockwise as seen from {_words(joint.axis, _SIDES)}"
-        move += f", so that the tip goes {_words(lever_m, _WAYS)}" * bool(np.linalg.norm(lever_m) > 2 * SHORTEST_LINK_M)
+        axis = int(np.abs(joint.axis).argmax())
+        move = f"turn it {'anti' * bool(joint.axis[axis] > 0)}clockwise as seen from {_SIDES[axis]}"
+        if (link_m := _link_m(draft.description, joint)).any() and not _twists(draft.description, joint):
+            move += f", so that its link swings {_words(np.cross(joint.axis, link_m), _WAYS)}"
     say(f"   {name}: {move}." + " If it has no servo, just press Enter." * optional)
 
     def look() -> str:
@@ -113,8 +116,14 @@ def _end_m(description: Description, joint: FileJoint) -> Array:
     return max([joint.anchor_m, *points_m], key=lambda point_m: float(np.linalg.norm(point_m - joint.anchor_m)))
 
 
+def _twists(description: Description, joint: FileJoint) -> bool:
+    """Whether the rest of the arm lies along the joint's axis."""
+    way_m = _end_m(description, joint) - joint.anchor_m
+    return bool(abs(way_m @ joint.axis) > ALONG * np.linalg.norm(way_m))
+
+
 def _link_m(description: Description, joint: FileJoint) -> Array:
-    """From the joint to the next one, or to the end of its link, leaving out the way along a level axis."""
+    """From the joint to the next one, or to the end of its link, leaving out the way along its axis. Zero if short."""
     _, *beyond = _carried(description, joint)
     link_m = (description.joints[beyond[0]].anchor_m if beyond else _end_m(description, joint)) - joint.anchor_m
     across_m = link_m - (link_m @ joint.axis) * joint.axis

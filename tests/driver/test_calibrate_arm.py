@@ -286,7 +286,8 @@ def test_the_guide_finds_each_joints_servo_direction_zero_range_and_rest(monkeyp
     assert not bus.stats.torque_s.any()
     said = capsys.readouterr().out
     assert "From shoulder_lift, the arm runs up" in said
-    assert "elbow_flex: turn it anticlockwise as seen from the arm's left, so that the tip goes down" in said
+    assert "shoulder_pan: turn it clockwise as seen from above, so that its link swings to the arm's right" in said
+    assert "shoulder_lift: turn it anticlockwise as seen from the arm's left, so that its link swings forward" in said
 
 
 @pytest.mark.parametrize(
