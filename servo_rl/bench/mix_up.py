@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from servo_rl.bench import Bench, Joint
 from servo_rl.bench.workspace import WORST_ZERO_ERROR_RAD
 from servo_rl.mechanism import Array
+from servo_rl.mechanism.angles import turn_rad
 from servo_rl.mechanism.clearance import lowest_m
 
 LEAST_JOINTS = 3  # fewer match by chance too often
@@ -31,7 +32,7 @@ def mix_up(bench: Bench, pose_rad: Array, rest_rad: Array, near_rad: float) -> s
     for words, far_rad, undone in _mistakes(bench.joints, pose_rad):
         joints, undone_rad = list(undone), pose_rad.copy()
         undone_rad[joints] = list(undone.values())
-        before_rad, after_rad = (np.abs(_within_a_turn(each - rest_rad)) for each in (pose_rad, undone_rad))
+        before_rad, after_rad = (np.abs(turn_rad(rest_rad, each)) for each in (pose_rad, undone_rad))
         explained = before_rad[joints].max() > max(far_rad, TIMES_NEARER * after_rad[joints].max())
         folded = after_rad[loaded].max(initial=0.0) < near_rad
         if explained and folded and after_rad[joints].max() < (near_rad if loaded[joints].any() else EXACT_RAD):
@@ -87,7 +88,3 @@ def _swapped(first: Joint, second: Joint) -> str:
 def _as_read(joint: Joint, angle_rad: float, other: Joint) -> float:
     """What the count of `joint` at that angle would mean for `other`."""
     return other.direction * (joint.counts_at(angle_rad)[0] - other.zero) * other.model.rad_per_count
-
-
-def _within_a_turn(angle_rad: Array) -> Array:
-    return (angle_rad + math.pi) % math.tau - math.pi

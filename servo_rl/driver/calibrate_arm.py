@@ -13,10 +13,11 @@ from servo_rl.bench.lerobot import HOMED_COUNT, LeRobotJoint, read_lerobot
 from servo_rl.driver.arm_writer import ArmDraft, ArmJoint
 from servo_rl.driver.calibrate import listed
 from servo_rl.driver.homing import held_offset
-from servo_rl.driver.limp_arm import LimpArm, turn_rad
+from servo_rl.driver.limp_arm import LimpArm
 from servo_rl.driver.scan import EVERY_ID, Found, OpenPort, as_joint_servo, scan_line
 from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.mechanism import MOST_JOINTS
+from servo_rl.mechanism.angles import turn_rad
 from servo_rl.mechanism.description import FileJoint
 
 SAME_OFFSET_COUNTS = 2

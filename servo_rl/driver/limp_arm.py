@@ -12,6 +12,7 @@ from servo_rl.driver.device import MEDIAN_READS
 from servo_rl.driver.joint_servo import JointServo
 from servo_rl.driver.sensing import Sensing
 from servo_rl.errors import SafetyStop, SetupError
+from servo_rl.mechanism.angles import turn_rad
 from servo_rl.servos.registers import Reg
 
 SLOWEST_PERIOD_S = 5.0  # any link will do
@@ -62,8 +63,3 @@ class LimpArm:
         readings_rad = np.array([self.encoders_rad() for _ in range(MEDIAN_READS)])
         apart_rad = np.abs(turn_rad(readings_rad[:, None], readings_rad)).sum(axis=0)
         return np.asarray(readings_rad[apart_rad.argmin(axis=0), np.arange(len(self.servos))])
-
-
-def turn_rad(from_rad: Array, to_rad: Array) -> Array:
-    """The shorter way round."""
-    return (to_rad - from_rad + math.pi) % math.tau - math.pi

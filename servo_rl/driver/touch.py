@@ -15,9 +15,10 @@ from servo_rl.driver import arming
 from servo_rl.driver.arm_writer import place_joint
 from servo_rl.driver.bench_writer import SAME_ZERO_COUNTS, BenchDraft, drop_twins, servo_tables
 from servo_rl.driver.joint_servo import JointServo
-from servo_rl.driver.limp_arm import LimpArm, turn_rad
+from servo_rl.driver.limp_arm import LimpArm
 from servo_rl.driver.scan import OpenPort
 from servo_rl.errors import SetupError
+from servo_rl.mechanism.angles import turn_rad
 from servo_rl.mechanism.description import FileJoint
 
 PERIOD_S = 0.02

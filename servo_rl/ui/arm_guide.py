@@ -52,7 +52,7 @@ def _measure(draft: ArmDraft, servos: list[Found], arm: LimpArm) -> Bench:
         if draft.is_gripper(name):
             say(f"   {name} is closed.")
         elif (link_m := _link_m(draft.description, joint)).any() and _twists(draft.description, joint):
-            say(f"   {name} has the next joint's hinge offset {_words(link_m, _WAYS)}.")
+            say(f"   From the axis of {name}, the next joint's hinge lies {_words(link_m, _WAYS)}.")
         elif link_m.any():
             say(f"   From {name}, the arm runs {_words(link_m, _WAYS)}.")
     follow(lambda: "encoder counts " + " ".join(f"{count:.0f}" for count in arm.steady_rad() / arm.rad_per_count))
