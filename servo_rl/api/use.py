@@ -3,15 +3,12 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
+import servo_rl
 from servo_rl.api.flags import Flag, checked, path_of
 from servo_rl.api.options import AnyBackend, BenchFile, Goal, OwnTask, PolicyFile, Port, Seed
 from servo_rl.api.watching import Progress, watched
-
-if TYPE_CHECKING:
-    from servo_rl.workflows.evaluate import EvalResult
-    from servo_rl.workflows.run import RunResult
 
 MOST_EPISODES = 100_000
 LONGEST_RUN_S = 1e7
@@ -34,7 +31,7 @@ def evaluate(
     port: Port = None,
     seed: Seed = 0,
     progress: Progress = True,
-) -> "EvalResult":
+) -> "servo_rl.EvalResult":
     """Set a policy beside the servo's own controller, with its own gains and with tuned ones, on the same targets."""
     from servo_rl.workflows.evaluate import evaluate_policy, set_up
     from servo_rl.workflows.goals import parse_goal
@@ -71,7 +68,7 @@ def run(
     port: Port = None,
     seed: Seed = 0,
     progress: Progress = True,
-) -> "RunResult":
+) -> "servo_rl.RunResult":
     """Use a policy: on the given goals, on goals from stdin, or on the task's own until you stop it."""
     from servo_rl.workflows.evaluate import set_up
     from servo_rl.workflows.goals import goal_texts

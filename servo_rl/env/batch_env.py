@@ -112,5 +112,6 @@ class BatchEnv:
         self.reading = self.backend.step(self._holder.request(request, self.reading))
         if self.recording is not None:
             self.recording.append(self.reading)
-        self._motion.report(self.reading.angle_rad, self.task.whole_pose(self.task.goal_rad))
+        goal_rad = self.task.whole_pose(self.task.goal_rad)
+        self._motion.report(self.reading.angle_rad, goal_rad, simulated=self.reading.supply_v is None)
         return self.reading

@@ -224,7 +224,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         if self._camera is None:
             from servo_rl.env.picture import Camera  # here, because running a policy needs no Pillow
 
-            self._camera = Camera(self._bench.mechanism)
+            self._camera = Camera(self._bench.mechanism, self._bench.table_m)
         return self._camera.picture(self.task.pose_rad[0], self.task.whole_pose(self.task.goal_rad)[0])
 
     def _info(self, *, ended: bool = False) -> dict[str, Any]:

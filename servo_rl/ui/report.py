@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,6 +38,7 @@ SIGNATURE = '<meta name="generator" content="servo-rl report'
 MAPPED_STAGES = 4
 MOST_REAL_LAST = ("twin", *BACKENDS)
 UNITS = {"deg": "°", "s": "s", "j": "J", "c": "°C"}
+_DRAWING = threading.Lock()  # the settings that a chart borrows belong to the whole process
 DAMAGED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError, jinja2.UndefinedError)
 
 
@@ -45,9 +47,8 @@ def write_report(sources: Sequence[Path | Policy], out: Path | None = None) -> P
 
     A policy with no run folder is evaluated in simulation, and its report goes beside its file.
     """
-    opened = [
-        _opened(each) for each in {each if isinstance(each, Path) else id(each): each for each in sources}.values()
-    ]
+    distinct = {each if isinstance(each, Path) else id(each): each for each in sources}
+    opened = list(map(_opened, distinct.values()))
     if not opened:
         raise SetupError("A report needs a run folder. Name one made by train or transfer.")
     first, name = opened[0], "report.html" if len(opened) == 1 else "comparison.html"
@@ -69,12 +70,9 @@ def write_report(sources: Sequence[Path | Policy], out: Path | None = None) -> P
 def _opened(source: Path | Policy) -> RunFolder:
     if isinstance(source, Policy):
         return _LonePolicy(Path(source.task), source)
-    alone = source.is_file() or ((source / POLICY_FILE).is_file() and not (source / "run.json").exists())
-    return (
-        _LonePolicy(source.resolve() if not source.name else source, load_policy(source))
-        if alone
-        else RunFolder.open(source)
-    )
+    if source.is_file() or ((source / POLICY_FILE).is_file() and not (source / "run.json").exists()):
+        return _LonePolicy(source if source.is_file() else source / POLICY_FILE, load_policy(source))
+    return RunFolder.open(source)
 
 
 class _LonePolicy(RunFolder):
@@ -240,7 +238,11 @@ def _twin_chart(fit: Mapping[str, Any]) -> str:
 
 def _data_url(figure: Figure) -> str:
     svg = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "servo-rl"}), warnings.catch_warnings():
+    with (
+        _DRAWING,
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "servo-rl"}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

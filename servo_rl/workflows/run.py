@@ -3,10 +3,12 @@
 import math
 import sys
 import time
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,11 +18,16 @@ from servo_rl.env.batch_env import BatchEnv
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Progress, Stage, Started
-from servo_rl.tasks import Arm
+from servo_rl.tasks import Arm, Task
 from servo_rl.workflows.evaluate import Setup, caveats
 from servo_rl.workflows.goals import Goals, ListedGoals, PointGoals, StreamedGoals
 from servo_rl.workflows.result import Result
 from servo_rl.workflows.run_folder import RunFolder, recording
+
+if TYPE_CHECKING:
+    from servo_rl.ui.charts import Chart
+
+PLOTTED_STEPS = 10_000
 
 
 @dataclass(kw_only=True)
@@ -35,6 +42,8 @@ class RunResult(Result):
         error_deg: Likewise, that goal minus that angle, the short way round on a joint that turns freely.
         tip_m: For `arm`, where the tip was last, by the encoders.
         goal_m: And where it should have been.
+        task: What ran.
+        recent_rad: The angles and the goals after each of the last steps.
     """
 
     steps: int = 0
@@ -44,6 +53,18 @@ class RunResult(Result):
     error_deg: float | list[float] | None = None
     tip_m: list[float] | None = None
     goal_m: list[float] | None = None
+    task: Task = field(repr=False)
+    recent_rad: deque[Array] = field(default_factory=partial(deque, maxlen=PLOTTED_STEPS), repr=False)
+
+    def plot(self) -> "Chart":
+        """Angle against goal, over the last few minutes at most."""
+        from servo_rl.ui.charts import episodes
+
+        if not self.recent_rad:
+            raise SetupError("This run ended before its first step, so there is nothing to draw.")
+        angle_deg, goal_deg = np.degrees(self.recent_rad).transpose(1, 2, 0, 3)
+        step_s = None if self.task.open_loop else self.task.step_s
+        return episodes(goal_deg, {"policy": angle_deg}, self.task.own_joints, step_s)
 
     @property
     def tip_error_mm(self) -> float | None:
@@ -93,7 +114,7 @@ def run(
     started = Started("run", task.name, setup.backend)
     record = {"command": "run", "task": task.name, "backend": setup.backend, "seed": seed}
     folder = RunFolder.create(out, "run", **record) if out else None
-    result = RunResult()
+    result = RunResult(task=task)
     with recording(folder, event_bus, started, result), closing(backend):
         for event in (*caveats(setup), Stage("run")):
             event_bus.emit(event)
@@ -147,6 +168,7 @@ def _follow(batch_env: BatchEnv, setup: Setup, goals: Goals, seconds: float, res
             _, _, terminated, truncated = batch_env.observe(action, goals.goal_rad)
             episode_over = bool(terminated[0] or truncated[0])
             result.steps += 1
+            result.recent_rad.append(np.array([task.angle_rad, task.goal_rad]))
             if halted := bool(terminated[0]) and not task.open_loop:
                 batch_env.backend.rest()
                 goals.give_up()

@@ -95,7 +95,8 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> TrainPlan:
 
 
 def _algo_of(policy: Policy | None) -> Algo | None:
-    if policy is None:
+    """The one that goes on from it exactly. Any learner can only imitate another kind of network."""
+    if policy is None or not policy.network.is_plain("tanh"):
         return None
     return "sac" if policy.network.squash == "tanh" else "ppo"
 

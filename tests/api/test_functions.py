@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import typing
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -106,7 +107,11 @@ def test_a_bad_keyword_is_refused_before_a_folder_is_made(keywords, words):
 
 def test_goals_are_numbers_and_a_goal_of_zero_counts():
     policy = linear_policy("reach", goal=1.12)
-    assert servo_rl.run(policy, backend="fast", goal=[20, np.float32(-15)], progress=False).goal_deg == -15
+    moved = servo_rl.run(policy, backend="fast", goal=[20, np.float32(-15)], progress=False)
+    angles, goals = moved.plot().axes[0].lines
+    assert goals.get_ydata()[[0, -1]] == pytest.approx([20, -15]) and angles.get_ydata()[-1] == pytest.approx(
+        -15, abs=2
+    )
     result = servo_rl.evaluate(policy, goal=0, episodes=np.int64(3), progress=False)
     assert result.policy.episodes == 3 and not result.policy.trajectory.goal_rad.any()
 
@@ -175,11 +180,11 @@ def test_a_class_of_ones_own_needs_no_file():
 
 
 def test_transfer_checks_a_given_policy_and_keeps_a_bad_one_off_the_servo():
-    good = servo_rl.transfer("reach", "bench.toml", backend="mock", episodes=4, progress=False)
-    again = servo_rl.transfer("reach", good.bench, backend="mock", from_=good.policy, episodes=4, progress=False)
-    assert again.solved and not again.curve and again.report.is_file() and len(repr(again)) < 400
-    assert np.array_equal(again.policy.network.layers[0][0], good.policy.network.layers[0][0])
-    bad = servo_rl.transfer("reach", good.bench, backend="mock", from_=linear_policy("reach", goal=-1), progress=False)
+    policy, options = linear_policy("reach", goal=1.12), {"backend": "mock", "episodes": 4, "progress": False}
+    good = servo_rl.transfer("reach", "bench.toml", from_=policy, **options)
+    assert good.solved and not good.curve and good.report.is_file() and len(repr(good)) < 400
+    assert np.array_equal(good.policy.network.layers[0][0], policy.network.layers[0][0])
+    bad = servo_rl.transfer("reach", good.bench, from_=linear_policy("reach", goal=-1), **options)
     assert bad.stopped == "failed in simulation" and "mock" not in bad.evaluations
 
 
@@ -188,6 +193,12 @@ def test_importing_the_package_loads_nothing_heavy():
     loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
     assert "servo_rl.api" in loaded
     assert not loaded & {"torch", "numba", "matplotlib", "mujoco", "pydantic", "typer", "rich", "servo_rl.policy"}
+
+
+def test_every_public_name_exists_and_its_types_resolve():
+    for name in servo_rl.__all__:
+        if inspect.isfunction(function := getattr(servo_rl, name)):
+            assert isinstance(typing.get_type_hints(function)["return"], type)
 
 
 def test_a_misspelt_keyword_gets_a_hint():

@@ -22,7 +22,9 @@ FORMAT_VERSION = 1
 SIGNATURE = "Written by servo-rl export"
 STEP_S, COMMAND_S = 0.005, 0.02
 MOTIONS, MOTION_S, ITERATIONS = 6, 15.0, 8
-RANGE_SHARE, FASTEST_RAD_S = 0.2, 0.8  # friction is one number, so it is fitted to the load in the middle of the range
+# How much of each range the motion covers, and its top speed. Friction is one number here, and an arm's load changes
+# so much with its pose that no number suits them all, so an arm's is fitted around the middle.
+MOTION, ARM_MOTION, ARM_SERVOS = (0.8, 2.0), (0.2, 0.8), 3
 LEAST_KG, LEAST_KG_M2, THINNEST_M = 1e-6, 1e-10, 1e-5  # MuJoCo refuses less
 HARD_FRICTION = {"solimpfriction": (0.9999, 0.9999), "solreffriction": (2 * STEP_S, 1)}  # by default a joint creeps
 
@@ -47,13 +49,7 @@ def to_mjcf(bench: Bench, on_progress: Callable[[float], None]) -> tuple[str, di
     fitted, unseen = ([_motion(bench, rng) for _ in range(MOTIONS)] for _ in range(2))
     bounds = np.array([start / LEEWAY, start * LEEWAY, start])
     replayer = _Replayer(bench, _xml(bench, start))
-    terms = refit(
-        lambda terms: replayer.errors_rad(terms, fitted),
-        start,
-        bounds,
-        ITERATIONS,
-        on_progress,
-    )
+    terms = refit(lambda terms: replayer.errors_rad(terms, fitted), start, bounds, ITERATIONS, on_progress)
     xml = _xml(bench, terms)
     errors_deg = np.degrees(np.abs(_Replayer(bench, xml).errors_rad(None, unseen)).mean(axis=1))
     return xml, {joint.name: float(each) for joint, each in zip(bench.joints, errors_deg, strict=True)}
@@ -73,15 +69,13 @@ def _first_guess(bench: Bench, index: int) -> Terms:
 
 
 def _motion(bench: Bench, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Goals about the middle of each range, and our twin's answer, each as [samples, servos]."""
+    """Goals, and our twin's answer, each as [samples, servos]."""
     time_s, recording = np.arange(0, MOTION_S, COMMAND_S), {}
+    share, fastest_rad_s = ARM_MOTION if len(bench.joints) >= ARM_SERVOS else MOTION
     for joint in bench.joints:
-        middle_rad, half_rad = (
-            (0.0, np.pi / 2) if joint.continuous else (joint.middle_rad, (joint.high_rad - joint.low_rad) / 2)
-        )
-        goal_rad = goals_rad(
-            time_s, middle_rad - RANGE_SHARE * half_rad, middle_rad + RANGE_SHARE * half_rad, FASTEST_RAD_S, rng
-        )
+        low_rad, high_rad = (-np.pi / 2, np.pi / 2) if joint.continuous else (joint.low_rad, joint.high_rad)
+        margin_rad = (1 - share) * (high_rad - low_rad) / 2
+        goal_rad = goals_rad(time_s, low_rad + margin_rad, high_rad - margin_rad, fastest_rad_s, rng)
         recording[joint.name] = _log(joint, time_s, goal_rad)
     return np.array([log.setpoint for log in recording.values()]).T, simulated_rad(bench, recording)
 
