@@ -112,12 +112,20 @@ class BackendFactory:
                     last.kept = False
                     ending.enter_context(closing(last))
 
+    def known(self, bench: Bench) -> Bench:
+        """The bench without what says nothing of this backend."""
+        return bench.without_emulated_twins() if self.name == "servo" else bench
+
+    def adopt(self, bench: Bench) -> None:
+        """The latest connection goes on under torque with `bench`."""
+        self._connections[-1].adopt(self.known(bench))
+
     def __call__(
         self, bench: Bench, control: Control, rigs: int = 1, randomise: np.random.Generator | None = None
     ) -> Backend:
         if self._connections and (last := self._connections[-1]).kept:
             if last.can_adopt(control):
-                last.adopt(bench.without_emulated_twins() if self.name == "servo" else bench)
+                self.adopt(bench)
                 return last
             last.kept = False
             last.close()

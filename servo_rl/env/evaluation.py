@@ -179,10 +179,8 @@ class Evaluator:
         result = self.stock()
         if list(gains) != [joint.gains for joint in self.bench.joints]:
             # Its logs are not kept: a twin should fit the gains that the policy has.
-            other = replace(
-                self, bench=with_gains(self.bench, gains), episodes=episodes or self.episodes, keep_log=None
-            )
-            played = other._play(stock_task(self.task), None, self.connect)
+            other = replace(self, episodes=episodes or self.episodes, keep_log=None)
+            played = other._play(stock_task(self.task), None, self.connect, gains)
             result = evaluate(self.task, played, result.score.misses[:, : other.episodes], simulated=result.simulated)
         return replace(result, gains={self.bench.joints[i].name: gains[i]._asdict() for i in self.task.moved})
 
@@ -194,13 +192,14 @@ class Evaluator:
         """The episodes alone, unjudged."""
         return self._play(self.task, actor, self.connect)
 
-    def _play(self, like: Task, actor: Actor | None, connect: BackendFactory) -> Rollout:
+    def _play(self, like: Task, actor: Actor | None, connect: BackendFactory, gains: Sequence[Gains] = ()) -> Rollout:
         one_by_one = connect.drives_servo or self.like_a_servo
         rounds = self.episodes if one_by_one else math.ceil(self.episodes / BACKENDS[connect.name].most_rigs)
         task = like.spawn(math.ceil(self.episodes / rounds))
         randomise = np.random.default_rng([self.seed, 1]) if self.randomise else None
         trajectories, scores, astray = list[Trajectory](), list[EpisodeScore](), True
-        with closing(connect(self.bench, task.control, task.rigs, randomise)) as backend:
+        bench = with_gains(self.bench, gains) if gains else self.bench
+        with closing(connect(bench, task.control, task.rigs, randomise)) as backend:
             batch_env = BatchEnv(task, backend, connect.event_bus, seed=self.seed)
             while len(scores) < rounds:
                 if astray and one_by_one and task.judged_against_stock and task.goal_size is None:
@@ -220,6 +219,8 @@ class Evaluator:
                         self.keep_log(log)
                 if rounds > 1:
                     connect.event_bus.emit(Progress(len(scores) / rounds))
+            if gains and connect.drives_servo:  # a stiff loop is slow to show that its load is down
+                connect.adopt(self.bench)
         if rounds == 1:
             return Rollout(trajectories[0], scores[0])
         score = EpisodeScore._make(np.hstack(arrays)[..., : self.episodes] for arrays in zip(*scores, strict=True))

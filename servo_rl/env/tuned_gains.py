@@ -27,6 +27,8 @@ DAMPING_RATIO = 0.7
 D_FACTORS, I_SHARES = (2.5, 0.3), (1.0, 0.3)  # of the D gain so far, and of the most I gain that the shield allows
 LEAST_FALL_SHARE, LEAST_FALL_COUNTS = 0.03, 0.25  # a smaller fall in error is not worth a harder loop
 MOST_D_SHARE = 0.25  # of the register: above it, one step of a real encoder kicks the motor with much of its supply
+# An arm's links bend and ring, which no twin shows: owners of an SO-101 report shaking from half of this.
+STIFFEST_ARM_PER_RAD = 12.0  # duty
 # A hard loop hunts across the gears' play, which a twin may not show. So in the search every servo has some play,
 # and some have a stiffer loop.
 BACKLASH_RAD, GAIN_MARGIN = math.radians(0.5), 2.0
@@ -89,6 +91,8 @@ class _Search:
     def stiffer(self, index: int, gains: Gains) -> Gains:
         joint, response = self._bench.joints[index], self._response.of_joint(index)
         p_gain = min(round(P_STEP * gains.p), _highest(joint).p)
+        if self._task.on_arm:
+            p_gain = max(min(p_gain, int(STIFFEST_ARM_PER_RAD / joint.model.duty_per_gain[0])), gains.p)
         stiffness_per_rad = response.stiffness_per_rad * p_gain / joint.gains.p
         damping_duty_s = 2 * DAMPING_RATIO * math.sqrt(stiffness_per_rad * response.lag_s / response.free_speed_rad_s)
         d_gain = self._d_gain(index, damping_duty_s - 1 / float(response.free_speed_rad_s))

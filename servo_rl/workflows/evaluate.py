@@ -118,8 +118,7 @@ def evaluate_policy(
         for notice in caveats(setup):
             event_bus.emit(notice)
         event_bus.emit(Stage("tune the gains"))
-        known = setup.bench.without_emulated_twins() if backend == "servo" else setup.bench
-        gains = tuned_gains(task, known, goal_rad)
+        gains = tuned_gains(task, evaluator.connect.known(setup.bench), goal_rad)
         with evaluator.connect.keeping_torque() if task.minds_poses else nullcontext():
             event_bus.emit(Stage("stock controller"))
             stock = evaluator.stock()
