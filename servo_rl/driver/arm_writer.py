@@ -153,9 +153,8 @@ class ArmDraft:
     def _check_pose(self, document: Any, joints: Sequence[ArmJoint], remedy: str, seen_moving: bool) -> None:
         keys = document.unwrap()
         for table in keys["servo"]:  # its ranges and rest pose are what is in doubt
-            table.update(range_deg=[-100, 100] if self.joints[table["name"]].kind == "hinge" else table["range_deg"])
-            del table["rest_deg"]
-            table.pop("max_effort", None)
+            for key in ("rest_deg", "max_effort", *["range_deg"] * bool(self.robot)):
+                table.pop(key, None)
         bench = parse_bench(keys, self._file.path, twins=False)
         rests_rad = {joint.name: joint.rest_rad for joint in joints}
         pose_rad = np.array([rests_rad[joint.name] for joint in bench.joints])
