@@ -27,6 +27,7 @@ SURELY_TURNED_RAD, SURELY_TURNED_S = math.radians(5), 0.07
 TRY_RAD = math.radians(2.5)  # how much further the unseen shaft may go for a push that is worth trying
 RETRY_S = 0.3  # a brief blockage may have passed by then
 BRISK_RAD_S, ABRUPT_SHARE = math.radians(45), 0.5  # a shaft this fast keeps more of its speed over one step
+PUSHED_SHARE = 0.75  # of the duty for its speed, without which it may just be slowing down
 LEAST_FRICTION, MOST_FRICTION = 0.7, 2.5  # times the model's
 
 
@@ -105,13 +106,11 @@ class DeadReckoning:
     def _after_abrupt_stop(self, push: Push) -> tuple[float, float]:
         """A shaft that loses its speed while it is pushed on has hit something, or its encoder has just frozen."""
         way, before = self._heading, self._before
-        brisk = way * before.speed_rad_s > BRISK_RAD_S
-        # One that was hardly driven has merely slowed down, as it often does behind a noisy goal.
-        driving_rad_s = way * (before.effort - before.load_duty) * float(self._response.free_speed_rad_s)
-        brisk &= driving_rad_s > ABRUPT_SHARE * way * before.speed_rad_s
-        if brisk and push.speed_rad_s / before.speed_rad_s < ABRUPT_SHARE and way * (push.effort - before.effort) > 0:
-            most_duty = min(way * before.duty, way * before.effort)
-            return (-math.inf, most_duty) if way > 0 else (-most_duty, math.inf)
+        speed_rad_s, pushing_duty = way * before.speed_rad_s, min(way * before.duty, way * before.effort)
+        if speed_rad_s > BRISK_RAD_S and way * push.speed_rad_s < ABRUPT_SHARE * speed_rad_s:
+            spare_duty = min(pushing_duty, way * push.effort) - way * before.load_duty
+            if spare_duty * self._response.free_speed_rad_s > PUSHED_SHARE * speed_rad_s:
+                return (-math.inf, pushing_duty) if way > 0 else (-pushing_duty, math.inf)
         return -math.inf, math.inf
 
     def _reckon(self, push: Push) -> None:

@@ -16,7 +16,8 @@ SPEED_UP_LAGS = 2.0  # a goal that gains speed faster than this sets the load sw
 APPROACH_LAGS = 3.0
 SHORTEST_LAG_S = 0.04  # a quicker servo is treated as this slow, or goals that alternate would make it ring
 LONGEST_LAG_S = 0.1  # a heavier load is braked actively, by the bounds that `limit` is given
-LEAST_DAMPING_RATIO, LEAST_TOP_HEAVY = 0.55, 0.9
+LEAST_DAMPING_RATIO, LEAST_TOP_HEAVY = 0.35, 0.9
+LIGHT_LAG_S = 0.065  # a slower rig swings on past the range if its motor is weaker than believed
 INTEGRAL_STEADINESS = 0.92
 RINGING_RAD_S = 39.0  # above this natural frequency, even stopping and starting rings
 
@@ -47,7 +48,7 @@ class GoalLimit:
         damped = 2 * LEAST_DAMPING_RATIO * natural_rad_s * response.lag_s < 1
         pulled_out = self._low_sag_rad + self._high_sag_rad > EDGE_MARGIN_RAD
         plain = (top_heavy > LEAST_TOP_HEAVY) & ~pulled_out & (response.integral_per_rad_s == 0)
-        self.suffices = bool((damped & plain & (response.lag_s < LONGEST_LAG_S)).all())
+        self.suffices = bool((damped & plain & (response.lag_s < LIGHT_LAG_S)).all())
 
         lag_s = response.lag_s.clip(SHORTEST_LAG_S, LONGEST_LAG_S)
         self._stride_rad = self.top_speed_rad_s * period_s
