@@ -34,6 +34,7 @@ from servo_rl.sysid.logs.glitches import FEWEST_ROWS
 from servo_rl.sysid.logs.subject import PERCENT_UNITS, Subject, angles_rad, joint_named, with_bench_facts
 
 MAX_LINES, MAX_LINE_LENGTH, MAX_TITLE_LINES, MAX_COLUMNS = 1_000_000, 5_000, 200, 200
+MAX_TITLE_NAMES = 5_000  # that are tried in the search for the row of names
 TIME_UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
@@ -104,7 +105,7 @@ def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, F
     start, delimiter = _find_names(lines)
     table = _table(lines, start, delimiter)
     servos = _servos(table.columns)
-    if subject.bench and "" not in servos:
+    if subject.bench:
         for name in {name for name, _ in table.columns} - {"", *servos}:
             if (joint := joint_named(name, subject.bench)) and not joint.held:
                 raise SetupError(
@@ -202,11 +203,14 @@ def _servos(columns: Collection[tuple[str, str]]) -> list[str]:
 def _find_names(lines: list[str]) -> tuple[int, str]:
     """The first line that names a time, an angle and a command, and its delimiter."""
     missing = wanted = {"time", "angle", "goal"}
+    names_left = MAX_TITLE_NAMES
     for index, line in enumerate(lines[:MAX_TITLE_LINES]):
         # Spaces separate names only above numbers: "goal and angle over time" is a title.
         below = next((each for each in lines[index + 1 : index + 4] if re.search(r"\d", each)), "")
         for delimiter in "\t;,|" + " " * bool(re.match(r"[-+\d][\d.,:]* +[-+\d]", below)):
-            found = {known[:2] for name in _split(line, delimiter)[:MAX_COLUMNS] if (known := _meaning(name))}
+            names = [name for name in _split(line, delimiter)[:MAX_COLUMNS] if re.search(r"[^\W\d]", name)]
+            found = {known[:2] for name in names[: max(names_left, 0)] if (known := _meaning(name))}
+            names_left -= len(names)
             if ("", "time") in found and _servos(found):
                 return index, delimiter
             keys = {"goal" if key in CONTROLS else key for _, key in found}
@@ -223,7 +227,7 @@ def _table(lines: list[str], start: int, delimiter: str) -> Table:
     """Without blank lines, comments, repeats of the names, and whatever else a board prints."""
     names = _split(lines[start], delimiter)[:MAX_COLUMNS]
     rows, noise, repeats = _rows(lines, start, delimiter, names)
-    above = noise.get(next((line for line in noise if line < min(rows, default=math.inf)), 0), [])
+    above = noise[min(noise)] if noise and min(noise) < min(rows, default=math.inf) else []
     units = above if not re.search(r"\d", "".join(above)) and any(words(cell) in _UNITS for cell in above) else []
     skipped = list(noise)[bool(units) :]
     if len(rows) > 1 and len(rows[max(rows)]) < len(rows[sorted(rows)[-2]]):  # the capture ended in mid-line
@@ -232,10 +236,11 @@ def _table(lines: list[str], start: int, delimiter: str) -> Table:
         found = f" Line {skipped[0]} is {lines[skipped[0] - 1][:40]!r}." if skipped else ""
         raise SetupError(f"there are no rows of plain numbers below the column names.{found} Check the file.")
     columns: dict[tuple[str, str], Column] = {}
+    of_one_servo = "" in _servos([known[:2] for name in names if (known := _meaning(name))])
     for index, name in enumerate(names):
         if name.casefold() == "torque" and index == names.index(name) and _is_switch(_cells(rows, index)):
             name = "torque on"
-        if not (known := _meaning(name)):
+        if not (known := _meaning(name)) or (of_one_servo and known[0]):
             continue
         servo, key, unit = known
         if not unit and (below := words(" ".join(units[index : index + 1]))) in _NAMES[key].units:

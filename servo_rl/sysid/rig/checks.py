@@ -18,6 +18,7 @@ LEAST_WIDEST_DEG = math.tau  # as much as a whole turn, if radians are taken for
 POOR_DEG, USELESS_DEG = 0.75, 1.5  # a real SO-101's twin is about 0.15° off
 ODD_STIFFNESS, ABSURD_STIFFNESS = 1.35, 1.6  # times the model's, or that many times less
 ODD_ZERO_RAD = math.radians(15)
+LEAST_ACCELERATION_RATIO = 0.7
 MOSTLY_OBSTRUCTED = 0.5
 
 
@@ -56,6 +57,11 @@ def findings_after(bench: Bench, recordings: Mapping[Path, Recording], fitted: R
     twins = {name: twin for name, twin in fitted.twin.servos.items() if name in fitted.free_errors_deg}
     if any(abs(twin.actuator.delay_s) > 0.97 * MAX_DELAY_S for twin in twins.values()):
         yield Finding("The fit needs the longest delay there is. Check that each goal is in the row that sent it.")
+    if np.median([twin.actuator.acceleration_ratio for twin in twins.values()]) < LEAST_ACCELERATION_RATIO:
+        yield Finding(
+            "The servos seem to have had a lower limit on acceleration than arming sets. Give it with "
+            "--profile-deg-s2: a new STS3215 has about 440."
+        )
     for name, twin in twins.items():
         if twin.correction and abs(zero_rad := twin.correction.zero_rad) > ODD_ZERO_RAD:
             yield Finding(
