@@ -1,7 +1,6 @@
 """`transfer`: identify, train on the twin, check in simulation, evaluate on the servo, and refit if it falls short."""
 
 import math
-import shlex
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -184,8 +183,7 @@ class _Transfer:
                 result.wear = self._servo.wear
                 self.folder.record |= {"wear": result.figures()["wear"], "firmware": self._servo.firmware}
                 if self._twins.logs and not result.stopped:
-                    fit = ["servo-rl", "fit", str(result.run), "--out", str(self.folder.path / "fitted.twin.json")]
-                    result.kept = [f"To fit a twin to its recordings: {shlex.join(fit)}"]
+                    result.kept = [self._twins.how_to_fit()]
         return result
 
     def _task_on(self, bench: Bench, kind: type[Task], control: Control | None) -> Task:
