@@ -102,5 +102,7 @@ def angles_rad(numbers: Array, unit: str, model: str | None, joint: Joint | None
         return np.asarray(low_rad + (high_rad - low_rad) * (numbers + 100) / 200)
     if joint is None or ANGLE_UNITS[unit] is not BY_MODEL:
         return np.asarray(in_si(numbers, "angle", ANGLE_UNITS[unit], model))
-    counted_rad = joint.direction * (numbers - joint.zero) * joint.model.rad_per_count
+    # A log has the counts that the servo reported, under the homing offset of its calibration.
+    shift = (joint.homing_offset or 0) * (-1 if joint.model.family.offset_wraps else 1)
+    counted_rad = joint.direction * (numbers - shift - joint.zero) * joint.model.rad_per_count
     return np.asarray((counted_rad - joint.middle_rad + np.pi) % (2 * np.pi) + joint.middle_rad - np.pi)

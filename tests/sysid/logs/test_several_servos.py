@@ -58,6 +58,13 @@ def test_the_bench_gives_the_facts_and_a_header_or_a_flag_overrides_it(table):
     assert (log.gains, log.supply_v) == ((24, 0, 32), 10.0)
 
 
+def test_counts_are_those_that_the_calibrated_servo_reports(tmp_path):
+    bench = load_bench(bench_file(tmp_path, servo="zero = 4000\nhoming_offset = 1900\ndirection = -1\n"))
+    path = write_csv(tmp_path / "a.csv", TIME_S, *(2100 - each * 4096 / 360 for each in (GOALS_DEG, ANGLES_DEG)))
+    rewritten(path, lambda names, rows: [names.replace("_deg", "_counts"), *rows])
+    assert_is_the_sample(read_recordings([path], bench)[path])
+
+
 def test_one_servo_of_several_needs_no_bench(table):
     (log,) = read_logs([table], FACTS, servo="elbow_flex").values()
     assert_is_the_sample({log.joint_name: log}, ["elbow_flex"])
