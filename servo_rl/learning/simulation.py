@@ -16,6 +16,7 @@ from servo_rl.event_bus import EventBus
 from servo_rl.events import Stage, State
 from servo_rl.learning.best_policy import BestPolicy, validation_evaluator
 from servo_rl.learning.checkpoints import Checkpoints
+from servo_rl.learning.first_law import first_law
 from servo_rl.learning.learners import make_learner
 from servo_rl.learning.process_state import global_generators_kept, one_thread
 from servo_rl.learning.run_state import TrainingLimits, cap_on_steps
@@ -88,6 +89,7 @@ def learn(
         env = RigVecEnv(batch_env, goal_rad, stagger=True, sharing=sharing)
         with global_generators_kept():
             learner = make_learner(settings, env, seed, network)
+        network = network or first_law(task, sharing)
         learner.num_timesteps = steps_before
         if logger:
             learner.set_logger(logger)

@@ -60,7 +60,7 @@ class Task:
     episode_s: float = 2.0
     judged_s: ClassVar[float] = 0.5  # the end of an episode that decides its success
     allowed_miss: float = math.radians(1.5)  # at every judged step
-    training_share: ClassVar[float] = 1.0  # how much of an episode training in simulation plays
+    training_share: float = 1.0  # how much of an episode training in simulation plays
     goal_fraction: ClassVar[float] = 0.8  # goals lie in this much of the range
     goal_kind: GoalKind = "smooth"  # only `track` has others
     judged_against_stock: ClassVar[bool] = False
@@ -164,9 +164,7 @@ class Task:
         """[...]: whether an arm is clear of the table and of itself at these angles, and its servos can hold it."""
         if not self.minds_poses:
             return np.ones(angle_rad.shape[:-1], bool)
-        # Held joints count as at rest, so that a seed gives the same goals wherever they are.
-        held_rad = self.bench.resting_rad.clip(*self.bench.ranges_rad)
-        return self.bench.workspace.allows(self.whole_pose(angle_rad, held_rad))
+        return self.bench.workspace.allows(self.whole_pose(angle_rad, self.held_at_rest_rad))
 
     def chatter(self) -> Array:
         """[rigs]: how much the action jumped. Chatter wears the gears, and a square alone would let a tremor pass."""
@@ -334,6 +332,11 @@ class Task:
     def minds_poses(self) -> bool:
         """Whether some poses within the ranges may not be `possible`."""
         return not self.continuous and (self.on_arm or self.bench.table_m is not None)
+
+    @cached_property
+    def held_at_rest_rad(self) -> Array:
+        """[servos]: where held joints are taken to be, so that a seed gives the same goals wherever they are."""
+        return self.bench.resting_rad.clip(*self.bench.ranges_rad)
 
     @cached_property
     def home_rad(self) -> Array:

@@ -9,10 +9,13 @@ from servo_rl.bench import Bench
 from servo_rl.servos.control import Control
 from servo_rl.tasks.ability import full_action_nm
 from servo_rl.tasks.base import OFFSET_SPAN_RAD, Task
+from servo_rl.tasks.friction import Friction
 from servo_rl.tasks.interface import Signal
 
 NEAR_RAD = math.radians(3)  # the scale at which a policy sees small errors
 FINE_RAD = math.radians(0.6)  # and on an arm, whose tip moves a millimetre for a sixth of a degree
+FAR_RAD = math.radians(10)  # from further off, a joint goes as fast as the shield allows whatever the policy does
+CREEPING_RAD_S = math.radians(6)
 MEMORY_S = 1.0
 CHATTER_COST = 0.7
 
@@ -27,10 +30,13 @@ class Settle(Task):
         # A fading sum of past errors: it lets a policy cancel a load or friction that it was not trained on.
         self.lasting_error = np.zeros_like(self.angle_rad)
         self._chatter_cost = CHATTER_COST / self.joints  # chatter is summed over the joints, and the error averaged
+        self._friction = Friction(self.own_joints, rigs, bench.period_s) if self.on_arm else None
 
     def begin(self, which: Mask, reading: Reading, rng: np.random.Generator, goal_rad: Array | None = None) -> None:
         super().begin(which, reading, rng, goal_rad)
         self.lasting_error[which] = 0.0
+        if self._friction:
+            self._friction.reset(which, self.angle_rad)
 
     def advance(self, action: Array, reading: Reading, goal_rad: Array | None = None) -> None:
         super().advance(action, reading, goal_rad)
@@ -38,6 +44,8 @@ class Settle(Task):
             near = self.estimated_error_rad / signal.scale[0]
             # Large errors fade out of the sum, or the way to a far goal would wind it up.
             self.lasting_error += (8 * near / (1 + near * near) - self.lasting_error) * (self.step_s / signal.memory_s)
+        if self._friction:
+            self._friction.update(self.angle_rad, self.estimated_error_rad)
 
     def declare_inputs(self) -> dict[str, Signal]:
         inputs = super().declare_inputs()
@@ -50,18 +58,27 @@ class Settle(Task):
         if not self.on_arm:
             return inputs
         # Each joint's inputs are scaled by what an action does to it, so that one network can serve them all.
+        torque = Signal.of("N m", self.own(full_action_nm(self.bench, self.control, OFFSET_SPAN_RAD)) / 2)
+        del inputs["position"]
         return inputs | {
             "error": Signal.of("rad", OFFSET_SPAN_RAD, curve="tanh"),
             "fine_error": Signal.of("rad", FINE_RAD, curve="tanh"),
-            "holding_torque": Signal.of("N m", self.own(full_action_nm(self.bench, self.control, OFFSET_SPAN_RAD)) / 2),
+            "fine_speed": Signal.of("rad/s", CREEPING_RAD_S, curve="tanh"),
+            "holding_torque": torque,
+            "breakaway_torque": torque,
+            "stuck_torque": torque,
         }
 
     def input_values(self) -> dict[str, Array]:
         values = super().input_values()
         values["near_error"], values["lasting_error"] = values["error"], self.lasting_error
-        if self.on_arm:
-            values["fine_error"] = values["error"]
-            values["holding_torque"] = self.own(self.bench.mechanism.holding_nm(self.whole_pose(self.angle_rad)))
+        if self._friction:
+            holding_nm = self.own(self.bench.mechanism.holding_nm(self.whole_pose(self.angle_rad)))
+            values |= {
+                "fine_error": values["error"],
+                "fine_speed": self.speed_rad_s,
+                "holding_torque": holding_nm,
+            } | self._friction.inputs(holding_nm, values["error"])
         return values
 
     def reward(self) -> Array:
@@ -73,4 +90,7 @@ class Settle(Task):
 
     def _away(self) -> Array:
         """The logarithm pays as much for the last degree as for the first thirty."""
-        return np.asarray(np.log1p(np.abs(self.error_rad) / (FINE_RAD if self.on_arm else NEAR_RAD)))
+        if not self._friction:
+            return np.asarray(np.log1p(np.abs(self.error_rad) / NEAR_RAD))
+        off_rad = self._friction.beyond_arrival(self.error_rad)
+        return np.asarray(np.log1p(off_rad / (1 + off_rad / FAR_RAD) / FINE_RAD))
