@@ -3,8 +3,9 @@
 import importlib
 from collections.abc import Callable
 
-from servo_rl.backend import Backend
+from servo_rl.backend import Backend, BackendName
 from servo_rl.bench import Bench
+from servo_rl.env.backends import closing, open_backend
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
 
@@ -23,3 +24,10 @@ def check_imports(*modules: str) -> None:
 def check_backend(connect: Callable[[Bench, Control], Backend], bench: Bench, control: Control) -> None:
     """Raises whatever the backend refuses without opening a port."""
     connect(bench, control).close()
+
+
+def compile_simulators(bench: Bench, control: Control, *names: BackendName) -> None:
+    """Their first use after an install takes many seconds, which an arm should not spend under torque."""
+    for name in names:
+        with closing(open_backend(name, bench, control)) as simulator:
+            simulator.step(0 * simulator.reset().angle_rad)

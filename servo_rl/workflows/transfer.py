@@ -29,7 +29,7 @@ from servo_rl.tasks.checker import check_task
 from servo_rl.tasks.track import with_goals
 from servo_rl.workflows.diagnosis import diagnose
 from servo_rl.workflows.learning_result import LearningResult
-from servo_rl.workflows.preflight import check_backend, check_imports
+from servo_rl.workflows.preflight import check_backend, check_imports, compile_simulators
 from servo_rl.workflows.run_folder import RunFolder, saved_policy, servo_seconds
 from servo_rl.workflows.twin_upkeep import TwinUpkeep, check_twins_can_be_stored
 
@@ -37,10 +37,11 @@ if TYPE_CHECKING:
     from servo_rl.ui.charts import Chart
 
 MOST_ROUNDS = 3
-STALLED_EVALUATIONS, ARM_HASTE = 12, 2  # most benches are solved within 3, and an arm waits under torque
+STALLED_EVALUATIONS = 12  # most benches are solved within 3
+ARM_HASTE = 2  # an arm gets this many times fewer of those, and of the simulated episodes
 SIMULATED_EPISODES = 128
 SAME_SUCCESS_RATE, SAME_ERROR_SHARE = 0.02, 0.05  # within these, another engine only confirms `fast`
-SERVO_SECONDS, FEWEST_EPISODES = 14.0, 3  # for each controller, in a real-time task
+SERVO_SECONDS, ARM_SECONDS, FEWEST_EPISODES = 14.0, 20.0, 3  # for each controller, in a real-time task
 SERVO_MOVES = 20
 TUNED_HASTE = 3  # tuned gains decide nothing, so on the servo they play this many times fewer episodes
 SLOW_FRACTION = 0.5  # of the speed limit
@@ -140,7 +141,10 @@ class _Transfer:
         self._task = self._task_on(request.bench, find_task(request.task), request.control)
         check_task(self._task)
         self._settings = recipe(self._task, request.algo)
-        self._engine = next((name for name in reversed(ENGINES) if BACKENDS[name].installed), None)
+        # An arm waits under torque, and PyBullet takes eight times as long as MuJoCo over one.
+        engines = ENGINES if self._task.on_arm else reversed(ENGINES)
+        self._engine = next((name for name in engines if BACKENDS[name].installed), None)
+        self._haste = ARM_HASTE if self._task.on_arm else 1
         self._own_task = own_task_name(request.task)
         self._check_later_stages()
         self._on_servo: Evaluator | None = None
@@ -199,6 +203,8 @@ class _Transfer:
             check_imports("servo_rl.learning.simulation")
         if self._engine:
             check_backend(BackendFactory(self._engine), bench, control)
+        if self._task.minds_poses:
+            compile_simulators(bench, control, "fast", *filter(None, [self._engine]))
 
     def _advice(self) -> str:
         if self._result.stopped == "rounds" and self._best is None:
@@ -254,7 +260,7 @@ class _Transfer:
             self._settings,
             seed=seed,
             event_bus=self._event_bus,
-            stalled_evaluations=STALLED_EVALUATIONS // (ARM_HASTE if self._task.on_arm else 1),
+            stalled_evaluations=STALLED_EVALUATIONS // self._haste,
             checkpoints=keep,
         )
         return replace(learned.policy, own_task=self._own_task), learned.solved
@@ -268,17 +274,18 @@ class _Transfer:
         elif not self._result.skipped:
             self._result.skipped = ["the check in MuJoCo"]
             self._event_bus.emit(Notice("Skipped the check in MuJoCo, which is not installed.", "warning"))
-        seed = self._request.seed
-        evaluators = (Evaluator(self._task, self.bench, at, SIMULATED_EPISODES, seed, randomise=True) for at in places)
-        return {each.connect.name: each.compare(policy.network, self._gains) for each in evaluators}
+        return {place.name: self._simulated(self._task, policy, place) for place in places}
+
+    def _simulated(self, task: Task, policy: Policy, place: BackendFactory) -> Comparison:
+        evaluator = Evaluator(task, self.bench, place, SIMULATED_EPISODES // self._haste, self._request.seed, True)
+        return evaluator.compare(policy.network, self._gains)
 
     def _try_camera_goals(self, policy: Policy) -> dict[str, Comparison]:
         """In simulation, which costs the servo nothing. They are reported, and decide nothing."""
         if not isinstance(self._task, Track):
             return {}
         task, simulator = with_goals(self._task, "camera"), BackendFactory("fast", self._event_bus)
-        evaluator = Evaluator(task, self.bench, simulator, SIMULATED_EPISODES, self._request.seed, randomise=True)
-        return {"camera": evaluator.compare(policy.network, self._gains)}
+        return {"camera": self._simulated(task, policy, simulator)}
 
     def _behaves_slowly(self, policy: Policy) -> bool:
         """A first try under a lower speed limit, held against the twin under the same limit."""
@@ -327,7 +334,8 @@ class _Transfer:
 
 
 def _servo_episodes(task: Task) -> int:
-    return SERVO_MOVES if task.open_loop else max(int(SERVO_SECONDS / task.episode_s), FEWEST_EPISODES)
+    seconds = ARM_SECONDS if task.on_arm else SERVO_SECONDS
+    return SERVO_MOVES if task.open_loop else max(int(seconds / task.episode_s), FEWEST_EPISODES)
 
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:
