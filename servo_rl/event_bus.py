@@ -38,9 +38,10 @@ class EventBus:
 
     def __init__(self) -> None:
         self._queues: list[deque[Event]] = []
-        self._has_armed = False
-        self.stop_hooks: list[Callable[[], None]] = []  # an armed backend adds one that cuts torque at once
+        self._has_armed = self._pressed = False
+        self.stop_hooks: list[Callable[[], None]] = []  # an armed backend adds one that stops it at once
         self.stopping = threading.Event()
+        self.hurrying = threading.Event()  # after a second press: an arm is not let down, and torque goes off now
         self.quitting = threading.Event()
         self.paused = threading.Event()
         self.goal_nudges_deg: deque[tuple[int, float]] = deque()  # (joint, change) from the arrow keys
@@ -88,9 +89,16 @@ class EventBus:
 
     def stop(self) -> None:
         """The stop key. It acts from the caller's thread, whatever the run is busy with."""
+        self.count_press()
         self.stopping.set()
-        for cut_torque in list(self.stop_hooks):
-            cut_torque()
+        for stop in list(self.stop_hooks):
+            stop()
+
+    def count_press(self) -> None:
+        """Of the stop key or of Ctrl+C."""
+        if self._pressed:
+            self.hurrying.set()
+        self._pressed = True
 
     def check(self) -> None:
         """Where a run obeys its operator: raises after a stop or a quit, and waits out a pause."""

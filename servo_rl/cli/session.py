@@ -42,7 +42,7 @@ def session(as_json: bool, *, live: bool = False, keys: bool = True) -> Iterator
     command = Invocation()
     try:
         with ExitStack() as stack:
-            stack.enter_context(_signals_as_exceptions())
+            stack.enter_context(_signals_as_exceptions(command.event_bus))
             if as_json:
                 stack.enter_context(redirect_stdout(sys.stderr))
             if live:
@@ -76,14 +76,16 @@ def _report_failure(error: BaseException, command: Invocation, as_json: bool) ->
 
 
 @contextmanager
-def _signals_as_exceptions() -> Iterator[None]:
-    """The first signal unwinds the command. Later ones are ignored, so that nothing cuts the clean-up short."""
+def _signals_as_exceptions(event_bus: EventBus) -> Iterator[None]:
+    """The first signal unwinds the command. Later ones do not cut the clean-up short, but Ctrl+C hurries it."""
     # `nohup` asks for SIGHUP to be ignored.
     wanted = [each for each in ENDING_SIGNALS if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
     received = []
 
     def interrupt(number: int, _frame: object) -> None:
         received.append(number)
+        if number == signal.SIGINT or len(received) == 1:  # one hang-up or `timeout` may send its signal twice
+            event_bus.count_press()
         if len(received) == 1:
             raise Interrupted(number)
 

@@ -41,6 +41,7 @@ class Connection(ABC):
         self._kept_since_s: float | None = None  # by the computer's clock
         self._started = False
         self._ended = False
+        self._interrupts = 0
         self._failure: BaseException | None = None  # why it ended, unless it was asked to
         self._on_drop: weakref.finalize[[], object] | None = None
 
@@ -110,7 +111,10 @@ class Connection(ABC):
         self._on_drop.atexit = False  # at exit a real connection closes itself, and can still set the exit code
 
     def abort(self) -> None:
-        """Turn torque off at once and read it back, or raise TorqueNotConfirmed. More interrupts do not stop it."""
+        """Turn torque off and read it back, or raise TorqueNotConfirmed. More interrupts do not stop it.
+
+        That is at once, except that an arm on a table first sinks. A second interrupt cuts that short.
+        """
         self._end(None)
         if isinstance(self._failure, TorqueNotConfirmed):
             raise self._failure
@@ -151,16 +155,23 @@ class Connection(ABC):
 
     def _end(self, reason: BaseException | None) -> None:
         self._count_waiting()
+        interrupted = any(isinstance(each, KeyboardInterrupt) for each in (reason, sys.exception()))
+        self._interrupts = max(self._interrupts, interrupted, self._event_bus.stopping.is_set())
         while not self._ended:
             try:
                 self._failure = self._turn_off(reason) if self._started else reason
                 self._ended = True
-            except (KeyboardInterrupt, SystemExit):
+            except KeyboardInterrupt:
+                self._interrupts += 1
+            except SystemExit:
                 continue
         if self._on_drop:  # or the failure's traceback would keep the owner for good
             self._on_drop.detach()
         if self._on_stop_key in self._event_bus.stop_hooks:
             self._event_bus.stop_hooks.remove(self._on_stop_key)
+
+    def _is_hurried(self) -> bool:
+        return self._interrupts > 1 or self._event_bus.hurrying.is_set()
 
     def _why_ended(self) -> BaseException:
         if isinstance(self._failure, SafetyStop):

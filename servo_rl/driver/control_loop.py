@@ -23,6 +23,7 @@ LATE_SHARE = 0.25
 ANSWER_SHARE = 0.2  # the least time that a caller has to answer a reading
 BLIND_S = 0.02  # how long a duty may outlast its tick while the servo's replies fail
 READINGS_OF_A_SURPRISE = 3
+BLINDING_CAUSES = ("jam", "frozen encoder", "encoder jump")
 
 
 class Cancelled(SafetyStop):
@@ -33,7 +34,7 @@ class Cancelled(SafetyStop):
 
 
 class ControlLoop:
-    """`limit`, `steer` and `release` answer the latest reading, wait out the period and take the next reading.
+    """`limit`, `steer`, `land` and `release` answer the latest reading, wait out the period and take the next reading.
 
     Args:
         bench: The servos, their loads and their limits.
@@ -47,6 +48,7 @@ class ControlLoop:
 
     def __init__(self, bench: Bench, driver: Driver, shield: Shield, cancelled: threading.Event) -> None:
         self.meters = {joint.name: WearMeter(bench, index) for index, joint in enumerate(bench.joints)}
+        self.blind = np.zeros(len(bench.joints), bool)  # the joints whose angles a fault has put in doubt
         self.ticks = self.late_ticks = self.interventions = 0
         self._bench, self._driver, self._shield, self._cancelled = bench, driver, shield, cancelled
         self._clock, self._period_s = driver.bus.clock, bench.period_s
@@ -96,6 +98,10 @@ class ControlLoop:
         self._refresh()
         self._tick(self._shield.steer(target_rad, self.reading))
 
+    def land(self, pose_rad: Array) -> None:
+        self._refresh()
+        self._tick(self._shield.land(pose_rad, self.reading))
+
     def release(self) -> None:
         self._refresh()
         self._tick(self._shield.release(self.reading))
@@ -131,7 +137,8 @@ class ControlLoop:
                 meter.add(sample, speed_rad_s, step_s, stall.stalled)
                 health.check_condition(sample, step_s)
                 stall.check(sample, speed_rad_s, step_s, withholding[index])
-            except SafetyStop:
+            except SafetyStop as stop:
+                self.blind[index] = stop.cause in BLINDING_CAUSES
                 self._driver.sensing.read_others()  # a servo that has dropped out looks jammed too
                 self._heed_servos()
                 raise
@@ -176,7 +183,8 @@ class ControlLoop:
     def _heed_servos(self) -> None:
         for servo in self._driver.servos:
             if servo.troubled:
-                self._driver.turn_off()  # naming the cause takes more reads
+                if self._bench.table_m is None:  # an arm is let down first
+                    self._driver.turn_off()  # naming the cause takes more reads
                 raise servo.trouble()
 
     def _publish(self, sent_s: float, speeds_rad_s: list[float], command: Command | None) -> None:

@@ -14,9 +14,12 @@ from servo_rl.bench import Bench, Joint, Limits
 from servo_rl.driver.bus import Bus, BusError
 from servo_rl.driver.control_loop import ControlLoop
 from servo_rl.driver.driver import Driver
+from servo_rl.driver.sinking import SINKING, Sinking
 from servo_rl.errors import SafetyStop, ServoRLError, SetupError, TorqueNotConfirmed
 from servo_rl.events import Event, LoopHealth, Notice, ServoHealth, State
+from servo_rl.safety.descent import Descent
 from servo_rl.safety.health import cooling_band_c
+from servo_rl.safety.parking import parking_path
 from servo_rl.safety.response import response_of
 from servo_rl.safety.resting import falls, hanging_rad, lowered_rad
 from servo_rl.safety.shield import Shield
@@ -36,6 +39,8 @@ HELD_UP_S = 2.0  # and for this long further off, it has met a support: friction
 LOWERING_S, LOWERING_SLOWNESS = 4.0, 3.0  # the most time allowed: this, plus so many times the quickest trip
 COOLING_PATIENCE_S = 300.0  # for the temperature to fall by one degree
 LOADED_FRICTIONS = 2.5  # more holding effort than friction explains
+FOLLOWING_RAD = math.radians(5)  # an arm that stays further from its parking path for HELD_UP_S has met something
+FRESH_PERIODS = 3  # after which a reading's speeds are past
 HOLDABLE_SHARE = 0.7  # of the effort cap
 
 
@@ -58,7 +63,8 @@ class ControlSession:
         self._idle_s = 0.0
         self._reported_s = -math.inf
         self._rate_from: tuple[int, float] | None = None  # ticks and time at the last report
-        self._forecast_made = self._stepping = False
+        self._forecast_made = self._stepping = self._parked = False
+        self._sinking: Sinking | None = None
         self._missed_steps = 0  # requests that came too late for their tick
 
     @property
@@ -114,7 +120,7 @@ class ControlSession:
 
     def step(self, request: Array) -> Reading:
         self._missed_steps += self._stepping and self._anchor_rad is not None
-        self._anchor_rad, self._idle_s, self._stepping = None, 0.0, True
+        self._anchor_rad, self._idle_s, self._stepping, self._parked = None, 0.0, True, False
         self._announce("moving")
         self.loop.limit(request)
         self._attend()
@@ -139,6 +145,9 @@ class ControlSession:
     def lower(self) -> None:
         """Bring each load to where it will stay with torque off."""
         bench = self._bench
+        if any(joint.folds for joint in bench.joints):
+            self._park()
+            return
         target_rad = lowered_rad(bench, self.loop.reading.angle_rad)
         must_move = falls(bench) | (np.abs(target_rad - self.loop.reading.angle_rad)[0] > bench.rad_per_count)
         known = must_move & [joint.name not in self.misdescribed for joint in bench.joints]
@@ -185,20 +194,76 @@ class ControlSession:
             )
         self._announce("resting")
 
-    def turn_off(self, reason: BaseException | None) -> BaseException | None:
-        """Returns what the caller should raise: `reason` in the user's terms, or that torque may still be on."""
+    def turn_off(self, reason: BaseException | None, hurried: Callable[[], bool]) -> BaseException | None:
+        """An arm on a table is first let down, unless or until it is `hurried`. If interrupted, call it again.
+
+        Returns what the caller should raise: `reason` in the user's terms, or that torque may still be on.
+        """
         if isinstance(reason, BusError):
             reason = SafetyStop("no reply", f"{reason} Check the USB adapter and the cable.")
         if not self.firmware:
             return reason
-        if isinstance(reason, SafetyStop) and reason.cause == "frozen encoder":
+        if self._bench.table_m is not None and self._rate_from:
+            try:
+                self._sink(hurried)
+            except Exception as error:  # nothing may keep torque on
+                reason = reason or error
+        elif isinstance(reason, SafetyStop) and reason.cause == "frozen encoder":
             self._driver.brake()
         unconfirmed = self._driver.turn_off()
         self._driver.put_back_gains(self._emit)
+        if self._sinking:
+            self._sinking.restore_caps()
         self._driver.put_back_calibrations(unconfirmed, self._emit)
         if self._rate_from:
             self._report()
         return announce_end(self._emit, reason, unconfirmed)
+
+    def _park(self) -> None:
+        """A joint with no rest angle goes back to where it was armed, for there it lay with torque off."""
+        bench, loop = self._bench, self.loop
+        self._until_still(self._hold, lambda: STILL_S, SETTLE_S)
+        start_rad, has_rest = loop.reading.angle_rad[0], [joint.rest_rad is not None for joint in bench.joints]
+        rest_rad = np.where(bench.held, start_rad, np.where(has_rest, bench.resting_rad, self._armed_at_rad[0]))
+        path = parking_path(bench, start_rad, rest_rad, self._hold_and_report)
+        self._parked = all(self._follow(pose_rad[None]) for pose_rad in path.clear_rad)
+        self._anchor_rad = None
+        if self._parked:
+            for pose_rad in path.landing_rad:
+                loop.land(pose_rad[None])
+                self._report_if_due()
+            self._until_still(lambda: loop.land(rest_rad[None]), lambda: LOWERED_S, HELD_UP_S)
+
+    def _follow(self, pose_rad: Array) -> bool:
+        """One step along a path, or more until the arm has caught up. Returns whether it did."""
+        loop, self._anchor_rad, until_s = self.loop, pose_rad, self._clock.now_s + HELD_UP_S
+        while self._clock.now_s < until_s:
+            self._hold_and_report()
+            # A loaded joint sags from its goal, and near a boundary the shield raises the goal by as much.
+            if np.minimum(abs(loop.setpoint - pose_rad), abs(loop.reading.angle_rad - pose_rad)).max() < FOLLOWING_RAD:
+                return True
+        return False
+
+    def _hold_and_report(self) -> None:
+        self._hold()
+        self._report_if_due()
+
+    def _sink(self, hurried: Callable[[], bool]) -> None:
+        loop, reading = self.loop, self.loop.reading
+        if not self._sinking:
+            fresh = self._clock.now_s < reading.time_s + FRESH_PERIODS * self._bench.period_s
+            descent = Descent(self._bench, loop.setpoint[0], reading.speed_rad_s[0] * fresh, loop.blind, self._parked)
+            self._sinking = Sinking(self._driver, descent, reading.angle_rad[0])
+            self._announce("resting")
+            if not self._parked:
+                self._emit(SINKING)
+        self._sinking.run(hurried, self._count_sinking)
+
+    def _count_sinking(self, angle_rad: Array, step_s: float) -> None:
+        for meter, servo, joint_rad in zip(self.loop.meters.values(), self._driver.servos, angle_rad, strict=True):
+            sample = servo.sample(float(joint_rad))
+            meter.add(sample, sample.reported_speed_rad_s, step_s, stalled=False)
+        self._report_if_due()
 
     def _go_to(self, target_rad: Array) -> None:
         self._anchor_rad = target_rad = target_rad.clip(self._response.low_rad, self._response.high_rad)
@@ -254,7 +319,8 @@ class ControlSession:
             for meter in meters:
                 meter.check_budget()
         except SafetyStop:
-            self.lower()
+            if self._bench.table_m is None:  # an arm sinks where it is
+                self.lower()
             raise
         for joint, finding in zip(self._bench.joints, self._shield.contradictions, strict=True):
             if finding and joint.name not in self.misdescribed:

@@ -28,9 +28,10 @@ class Order(NamedTuple):
 
 
 class End(NamedTuple):
-    """To the worker: turn torque off at once. From it: that has been tried, and it has let go of the port."""
+    """To the worker: stop, and turn torque off. From it: that has been tried, and it has let go of the port."""
 
     reason: BaseException | None
+    hurried: bool = False  # without waiting for an arm to sink
 
 
 class Answer(NamedTuple):

@@ -94,8 +94,7 @@ class MockBackend(Connection):
         self._cancelled.set()
         with self._lock:
             if not self._outcome:
-                self._outcome.append(
-                    self._session.turn_off(stopped_by_operator() if self._event_bus.stopping.is_set() else reason)
-                )
+                reason = stopped_by_operator() if self._event_bus.stopping.is_set() else reason
+                self._outcome.append(self._session.turn_off(reason, self._is_hurried))
                 self._driver_bus.close()
             return self._outcome[0]

@@ -125,10 +125,10 @@ class Sensing:
             read.attempt(self._bus.wait_s)
         self._ticks_since_poll = 0
 
-    def read_everything(self) -> None:
-        for read in self._motion:
-            read.attempt(self._bus.wait_s)
-        self.read_others()
+    def read_everything(self) -> set[JointServo]:
+        """One try each. Returns the servos that missed any."""
+        self._ticks_since_poll = 0
+        return {servo for read in self._motion + self._others for servo in read.attempt(self._bus.wait_s)}
 
     def poll(self, spare_s: float) -> None:
         """Call it once for each tick, after the write."""

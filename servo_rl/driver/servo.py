@@ -21,6 +21,7 @@ from servo_rl.driver.control_loop import Cancelled
 from servo_rl.driver.control_session import announce_end
 from servo_rl.driver.driver import Driver
 from servo_rl.driver.messages import Answer, Begin, End, Order, WorkerStatus, receive, send
+from servo_rl.driver.sinking import SINKING, Sinking
 from servo_rl.errors import SafetyStop, SetupError, TorqueNotConfirmed
 from servo_rl.event_bus import EventBus, Quit, stopped_by_operator
 from servo_rl.events import Event, State
@@ -150,13 +151,16 @@ class ServoBackend(Connection):
         self._ask(Order("adopt", bench=bench))
 
     def _on_stop_key(self) -> None:
-        self._send(End(stopped_by_operator()))
+        self._send(End(stopped_by_operator(), self._is_hurried()))
 
     def _turn_off(self, reason: BaseException | None) -> BaseException | None:
         if self._process is None:
             return reason
-        self._send(End(SafetyStop(reason.cause, reason.message) if isinstance(reason, SafetyStop) else None))
+        stop = SafetyStop(reason.cause, reason.message) if isinstance(reason, SafetyStop) else None
+        self._send(End(stop, self._is_hurried()))
         while not self._finished:
+            if self._is_hurried():
+                self._send(End(stop, hurried=True))
             self._next_answer()
         atexit.unregister(self._close_at_exit)
         _WITH_WORKERS.discard(self)
@@ -165,6 +169,7 @@ class ServoBackend(Connection):
     def _close_at_exit(self) -> None:
         try:
             if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):  # what ended the program
+                self._interrupts += 1
                 self.abort()
             self.close()
         except TorqueNotConfirmed as error:
@@ -230,10 +235,22 @@ class ServoBackend(Connection):
             return SetupError(f"{message} Nothing had moved. Check that servo-rl is fully installed.")
         try:
             with closing(Bus.open(self._port, self._bench.baud)) as bus:
-                unconfirmed = Driver(self._bench, self._control, bus).turn_off()
+                unconfirmed = self._let_down(Driver(self._bench, self._control, bus))
         except SetupError:
             unconfirmed = [joint.name for joint in self._bench.joints]
         return announce_end(self._event_bus.emit, SafetyStop("worker died", message), unconfirmed)
+
+    def _let_down(self, driver: Driver) -> list[str]:
+        """Returns the servos that did not confirm torque off."""
+        if self._bench.table_m is None:
+            return driver.turn_off()
+        self._event_bus.emit(SINKING)
+        try:
+            (sinking := Sinking.take_over(self._bench, driver)).run(self._is_hurried)
+        finally:
+            unconfirmed = driver.turn_off()
+        sinking.restore_caps()
+        return unconfirmed
 
 
 def _exit_now(exit_code: int) -> None:

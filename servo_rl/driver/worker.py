@@ -41,7 +41,7 @@ class Worker:
         self._begin, self._incoming, self._to_parent = begin, incoming, to_parent
         self._orders: SimpleQueue[Order | None] = SimpleQueue()
         self._outbox: SimpleQueue[object] = SimpleQueue()
-        self._cancelled = threading.Event()
+        self._cancelled, self._hurried = threading.Event(), threading.Event()
         self._reason: BaseException | None = None
         self._pipe_broke = False
 
@@ -81,7 +81,7 @@ class Worker:
                 self._serve(session)
             except Exception as error:
                 reason = self._reason if isinstance(error, Cancelled) else error
-            return session.turn_off(reason)
+            return session.turn_off(reason, self._hurried.is_set)
 
     def _serve(self, session: ControlSession) -> None:
         """Until an exception ends it."""
@@ -129,6 +129,8 @@ class Worker:
     def _listen(self) -> None:
         for message in self._incoming:
             if isinstance(message, End):
+                if message.hurried:
+                    self._hurried.set()
                 self._cancel(message.reason)
             else:
                 self._orders.put(message)

@@ -77,16 +77,10 @@ class ClearanceLimit:
 
     def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
         self.heading.reset(angle_rad[rigs], rigs)
-        self._floor_m[rigs] = self._load_shares[:, rigs] = 0.0
-        self._ends_rad[:, rigs] = self._ranges_rad
-        self.admit(angle_rad[rigs], rigs)
-
-    def admit(self, pose_rad: Array, rigs: Mask | slice) -> None:
-        """Let the rigs go as far past each boundary as these poses are, which are known to be safe."""
-        floor_m = np.minimum(self._floor_m[rigs], self._workspace.room(pose_rad).room_m - SLACK_M)
+        floor_m = np.minimum(self._workspace.room(angle_rad[rigs]).room_m - SLACK_M, 0.0)
         self._floor_m[rigs] = self._first_floor_m[rigs] = floor_m
-        self._flat_m[rigs] = -1.0
-        self._ends_rad[:, rigs] = OUTWARDS * np.maximum(OUTWARDS * self._ends_rad[:, rigs], OUTWARDS * pose_rad)
+        self._flat_m[rigs], self._load_shares[:, rigs] = -1.0, 0.0
+        self._ends_rad[:, rigs] = OUTWARDS * np.maximum(OUTWARDS * self._ranges_rad, OUTWARDS * angle_rad[rigs])
 
     def limit(self, request_rad: Array, reading: Reading) -> Array:
         """Call it once for each reading, and then tell `heading` of the goal that was sent."""

@@ -13,7 +13,7 @@ from servo_rl.servos.control import MODES, Control
 
 
 class Shield:
-    """Holds range, speed, effort and clearance. Give each new reading to exactly one of `limit`, `steer` and `release`.
+    """Holds range, speed, effort and clearance. Give each new reading to one of `limit`, `steer`, `land` and `release`.
 
     It learns what each joint carries from its motion, and is cautious until it has.
 
@@ -34,7 +34,7 @@ class Shield:
         self.control, mode = control, MODES[control]
         kind = PositionShield if mode.sets_angle else CurrentShield if mode.sets_current else PwmShield
         can_touch = mode.sets_angle and bench.workspace.boundaries
-        response = for_an_arm(bench, response_of(bench)) if can_touch else response_of(bench)
+        self._response = response = for_an_arm(bench, response_of(bench)) if can_touch else response_of(bench)
         self._mode = kind(bench, response, rigs, simulated)
         self.profile_speed_rad_s = self._mode.profile_speed_rad_s
         self._clearance = ClearanceLimit(bench, response, rigs, self.profile_speed_rad_s) if can_touch else None
@@ -69,11 +69,6 @@ class Shield:
         if self._clearance:
             self._clearance.reset(angle_rad, rigs)
 
-    def admit(self, pose_rad: Array) -> None:
-        """Let an arm come as near to the table and to itself as in this pose, which is on its way to its rest pose."""
-        if self._clearance:
-            self._clearance.admit(pose_rad, slice(None))
-
     def limit(self, request: Array, reading: Reading) -> Command:
         """The nearest safe command to `request`: an angle [rad], a duty or a current [A]."""
         if not np.isfinite(request).all():
@@ -90,7 +85,17 @@ class Shield:
 
     def release(self, reading: Reading) -> Command:
         """As little effort as keeps the limits, so that a load sinks to where it would lie with torque off."""
-        command = self._mode.release(reading)
+        return self._beyond_boundaries(self._mode.release(reading), reading)
+
+    def land(self, pose_rad: Array, reading: Reading) -> Command:
+        """Like `steer`, for the last of an arm's way to its rest pose, in which it touches the table and itself."""
+        if MODES[self.control].sets_angle:
+            pose_rad = pose_rad + self._response.holding_duty(pose_rad) / self._response.stiffness_per_rad
+        return self._beyond_boundaries(self._mode.steer(pose_rad, reading), reading)
+
+    def _beyond_boundaries(self, command: Command, reading: Reading) -> Command:
+        """An arm then starts afresh from where it is."""
         if self._clearance:
-            self._clearance.reset(command.setpoint, slice(None))
+            self._clearance.reset(reading.angle_rad, slice(None))
+            self._clearance.heading.reset(command.setpoint, slice(None))
         return command
