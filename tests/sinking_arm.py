@@ -48,7 +48,7 @@ class WatchedArm:
         return Ending(
             rows[off, 0] - time_s,
             speeds_m_s[rows[:, 0] > time_s + STOPPING_S].max(),
-            np.linalg.norm(tip_m(poses_rad[-1]) - tip_m(poses_rad[off])),
+            tip_m(poses_rad[off])[2] - tip_m(poses_rad[off:])[:, 2].min(),
             poses_rad,
         )
 

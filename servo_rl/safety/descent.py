@@ -48,7 +48,7 @@ class Descent:
         self._response = response = response_of(bench)
         self._lag_s = 1 / (response.free_speed_rad_s * response.stiffness_per_rad)
         self._goal_rad, self._blind = goal_rad - BRAKING_SHARE * self._lag_s * speed_rad_s, blind
-        self._ends_rad = (np.array([joint.armable_rad for joint in bench.joints]) + [INSIDE_RAD, -INSIDE_RAD]).T
+        self._ends_rad = np.add([joint.armable_rad for joint in bench.joints], [INSIDE_RAD, -INSIDE_RAD]).T
         self._speeds_rad_s, self._pace_m_s, self._turn = np.zeros((2, len(goal_rad))), RELEASING_M_S, len(goal_rad) - 1
         self._angle_rad: Array | None = None
         self._still: Stillness | None = None
@@ -99,7 +99,7 @@ class Descent:
         """How far the tip moves with each joint."""
         joints = len(angle_rad)
         tips_m = self._response.mechanism.tip_m(angle_rad + LEVER_STEP_RAD * np.eye(joints + 1, joints))
-        return np.maximum(np.linalg.norm(tips_m[:-1] - tips_m[-1], axis=1) / LEVER_STEP_RAD, SHORTEST_LEVER_M)
+        return np.asarray(np.linalg.norm(tips_m[:-1] - tips_m[-1], axis=1) / LEVER_STEP_RAD).clip(SHORTEST_LEVER_M)
 
     def _allowed_rad(self, way_rad: Array, holding: Mask, levers_m: Array, step_s: float) -> Array:
         """The part of its way that each goal may go now. Joints take turns, or their bursts would add up."""

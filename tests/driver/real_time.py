@@ -8,7 +8,6 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-SCRIPT = Path(__file__).with_name("user_script.py")
 PATIENCE_S = 20
 
 
@@ -28,10 +27,14 @@ def worker_of(parent_id):
     return worker_id
 
 
-@contextmanager
 def user_script(port, model="XL330-M288", control="position", then="step", launcher=()):
+    return running("user_script.py", port, model, control, then, launcher=launcher)
+
+
+@contextmanager
+def running(name, *arguments, launcher=()):
     """The script, in a process group of its own, once it has lifted its load."""
-    command = [*launcher, sys.executable, str(SCRIPT), port, model, control, then]
+    command = [*launcher, sys.executable, str(Path(__file__).with_name(name)), *arguments]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as script:
         try:

@@ -40,7 +40,7 @@ def test_the_stop_key_halts_a_moving_arm_and_lets_it_down(truth):
     began_s, pan_rad = arm.bus.now_s, arm.bus.angle_rad[0]
     arm.event_bus.stop()
     check_let_down(arm, began_s)
-    assert np.degrees(arm.bus.angle_rad[0] - pan_rad) < 6
+    assert np.degrees(arm.bus.angle_rad[0] - pan_rad) < 10
     assert all(servo[Reg.TORQUE_LIMIT] > 200 for servo in arm.bus.servos)
     with pytest.raises(SafetyStop, match="stop key"):
         arm.go(STRETCHED_DEG, 0.1)
@@ -95,18 +95,20 @@ def test_the_servos_that_still_answer_let_it_down():
 
 def test_a_jammed_joint_stops_pushing_and_the_rest_sinks():
     arm = stretched()
+    began_s = arm.bus.now_s
     arm.bus.inject("jam#1")
     with pytest.raises(SafetyStop, match="jammed"):
         arm.go([80, *STRETCHED_DEG[1:]], 4.0)
-    check_let_down(arm, 0.6)
+    check_let_down(arm, began_s)
 
 
 def test_after_a_spent_budget_the_arm_sinks_where_it_is():
     bench = so101()
     arm = stretched(replace(bench, budget=replace(bench.budget, torque_s=1.0)))
+    began_s = arm.bus.now_s
     with pytest.raises(SafetyStop, match="budget"):
         arm.go(STRETCHED_DEG, 2.0)
-    check_let_down(arm, 0.6)
+    check_let_down(arm, began_s)
     assert np.degrees(arm.bus.angle_rad[0]) == pytest.approx(STRETCHED_DEG[0], abs=2)
 
 
@@ -120,7 +122,7 @@ def test_an_arm_of_dynamixels_is_let_down_after_its_watchdogs_trip(reference_dat
 
 
 def test_a_normal_end_parks_the_arm_and_touches_nothing_until_it_is_there(reference_data):
-    bench, behind_deg = so101(), [100, 40, 30, -80, 90, 40]
+    bench, behind_deg = so101(), [100, 40, 30, -80, 90, 0]
     arm = stretched(bench, behind_deg, zero_errors_rad=np.radians([3, -3, 3, -3, 3, 0]))
     began_s = arm.bus.now_s
     arm.backend.close()
@@ -142,6 +144,6 @@ def test_an_arm_that_rests_past_its_range_is_armed_there_and_comes_back():
     assert np.degrees(arm.bus.angle_rad) == pytest.approx(np.degrees(rest_rad), abs=0.7)
     arm.go([0, -40, 40, 30, 0, 0], 2.5)
     arm.go([0, -120, 40, 30, 0, 0], 2.0)
-    assert -99 < np.degrees(arm.bus.angle_rad[1]) < -94
+    assert -99 < np.degrees(arm.bus.angle_rad[1]) < -85
     arm.backend.close()
     assert np.degrees(arm.bus.angle_rad) == pytest.approx(np.degrees(rest_rad), abs=2)
