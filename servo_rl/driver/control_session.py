@@ -325,7 +325,8 @@ class ControlSession:
         for joint, finding in zip(self._bench.joints, self._shield.contradictions, strict=True):
             if finding and joint.name not in self.misdescribed:
                 self.misdescribed.add(joint.name)
-                self._emit(Notice(_misdescribed_text(joint, finding), "warning"))
+                if not joint.usual_gains:  # gains on trial are so stiff that the duty is known too poorly to say
+                    self._emit(Notice(_misdescribed_text(joint, finding), "warning"))
         if not self._forecast_made and all(meter.wear.torque_s > FORECAST_AFTER_S for meter in meters):
             self._forecast_made = True
             for meter in meters:

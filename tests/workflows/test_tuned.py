@@ -80,3 +80,8 @@ def test_gains_change_under_torque_without_a_jerk():
         connect(BENCH, "position").rest()
         assert gains_in(bus) == BENCH.joints[0].gains
         assert "off" not in [event.torque for event in events if isinstance(event, State)]
+
+
+def test_gains_on_trial_raise_no_doubt_about_a_rightly_declared_load():
+    result = invoke("eval", "track.safetensors", "--backend", "mock", "--episodes", 3)
+    assert "tuned" in result.stdout and "is not as its" not in result.stderr
