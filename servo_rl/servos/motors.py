@@ -16,6 +16,7 @@ CORELESS_LAG_S = 0.015
 NO_LOAD_LOSS = 0.1  # of the supply voltage, to friction at no-load speed
 LEAST_GEAR_LOSS = 0.1
 STALL_WARMING_C_S = 0.8  # at full duty. An estimate: a stall at half effort then passes 60 °C in about four minutes
+FROM_DATASHEET = "derived from the datasheet"
 
 
 class Motor(NamedTuple):
@@ -47,7 +48,7 @@ def from_datasheet(nominal_v: float, stall_nm: float, stall_a: float, no_load_rp
         coulomb_nm=coulomb_nm,
         motor_friction=1 - geared_nm / motor_nm,
     )
-    return _motor(nominal_v, actuator, "derived from the datasheet")
+    return _motor(nominal_v, actuator, FROM_DATASHEET)
 
 
 _M6_TERMS = (

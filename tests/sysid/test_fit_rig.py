@@ -103,7 +103,7 @@ def test_the_twin_is_saved_whole_and_suits_only_its_own_bench(arm, tmp_path):
 @pytest.mark.parametrize(
     ("scale", "shift_deg", "flags", "named"),
     [
-        (1.0, 0.0, {"kp": 32}, "P gain were about 1[5-8], not 32"),
+        (1.0, 0.0, {"kp": 32}, "P gain were well below 32"),
         (np.pi / 180, 0.0, {}, "hardly move"),
         (1.0, 180.0, {}, "counts from the bench's zero"),
         (1.0, 0.0, {"mass_kg": 0.1}, "--mass-kg is for the logs of one servo"),

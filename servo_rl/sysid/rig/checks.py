@@ -8,6 +8,7 @@ import numpy as np
 
 from servo_rl.bench import Bench
 from servo_rl.recording import Recording
+from servo_rl.servos.motors import FROM_DATASHEET
 from servo_rl.servos.parameters import MAX_DELAY_S
 from servo_rl.sysid.rig.fit import RigFit
 from servo_rl.sysid.rig.pieces import seconds
@@ -16,7 +17,10 @@ from servo_rl.sysid.validation import LEAST_MOTION_DEG, Finding
 MOST_BEYOND_RAD = math.radians(25)  # of a joint's range: a real one passes the description's by a few degrees
 LEAST_WIDEST_DEG = math.tau  # as much as a whole turn, if radians are taken for degrees
 POOR_DEG, USELESS_DEG = 0.75, 1.5  # a real SO-101's twin is about 0.15° off
-ODD_STIFFNESS, ABSURD_STIFFNESS = 1.35, 1.6  # times the model's, or that many times less
+ODD_STIFFNESS, ABSURD_STIFFNESS = (
+    1.3,
+    1.45,
+)  # times the model's, or that many times less. Twice the true gain shows as 1.5
 ODD_ZERO_RAD = math.radians(15)
 LEAST_ACCELERATION_RATIO = 0.7
 MOSTLY_OBSTRUCTED = 0.5
@@ -78,10 +82,12 @@ def _odd_gain(bench: Bench, recordings: Mapping[Path, Recording], fitted: RigFit
         found, usual = fitted.twin.servos[joint.name].actuator, joint.actuator
         ratios.append(found.gain_ratio / usual.gain_ratio * usual.kt_nm_a / found.kt_nm_a)
         gains += [each[joint.name].gains.p for each in recordings.values() if joint.name in each]
+    # Where nobody has measured the gain's scale, or the manual disagrees, the model may be what is wrong.
+    is_sure = all(j.model.source != FROM_DATASHEET and j.model.manual_gain_ratio == 1 for j in bench.joints)
     ratio, gain = float(np.median(ratios)), float(np.median(gains))
     if (oddness := max(ratio, 1 / ratio)) > ODD_STIFFNESS:
         yield Finding(
-            f"The servos move as if their P gain were about {ratio * gain:.0f}, not {gain:.0f}. Give the gain and the "
-            "supply that the logs were recorded with, by --kp and --supply-v. LeRobot sets an STS3215's to 16.",
-            grave=oddness > ABSURD_STIFFNESS,
+            f"The servos move as if their P gain were well {'above' if ratio > 1 else 'below'} {gain:.0f}. Give the "
+            "gain and supply that the logs were recorded with, by --kp and --supply-v. LeRobot gives an STS3215 P 16.",
+            grave=is_sure and oddness > ABSURD_STIFFNESS,
         )

@@ -103,7 +103,9 @@ def test_a_boards_noise_is_left_out_and_counted(table):
 
 
 def test_a_restart_of_the_board_starts_another_recording(table):
-    rewritten(table, lambda names, rows: [names, *rows[-3:], *BOOT, names, *rows, *BOOT, *rows])
+    rewritten(
+        table, lambda names, rows: [names, *rows[-3:], *BOOT, names, *rows, rows[-1][:30] + BOOT[1], *BOOT, *rows]
+    )
     recordings = read_recordings([table], BENCH)
     assert [path.name for path in recordings] == ["arm.csv#1", "arm.csv#2"]
     for recording in recordings.values():
