@@ -1,0 +1,162 @@
+"""The shield of an arm: contacts under hostile actions, the freedom that it leaves, its endings and its cost.
+
+Contacts are MuJoCo's, on the makers' meshes, which are looked for in SERVO_RL_TEST_DATA.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.table import Row
+from servo_rl.bench.file import load_bench
+from servo_rl.driver.mock import MockBackend
+from servo_rl.driver.servo import ServoBackend
+from servo_rl.emulator import IDEAL, REALISTIC, EmulatedBus
+from servo_rl.emulator.pty import serving
+from servo_rl.event_bus import EventBus
+from servo_rl.servos import motors
+from tests import emulated_arm
+from tests.arm_attack import attack, draw_poses, go_to
+from tests.contacts import MANIPULATOR_FILE, SO101_FILE, Judge, manipulator, random_arm, so101, zero_errors_rad
+from tests.sinking_arm import WatchedArm
+
+STEPS, OTHER_STEPS = 10_000_000, 500_000
+EPISODE_STEPS, RIGS_AT_ONCE = 250, 1000
+RANDOM_ARMS, POSES, ENDINGS, TICKS = 10, 1000, 12, 500
+
+
+def calibrated():
+    """7.4 V servos on 5 V, with the limits that `calibrate` gives them."""
+    return replace(load_bench(Path(__file__).parents[1] / "hardware/so101.toml"), touched=True)
+
+
+def contacts(bench, path, steps, rng):
+    judge, found, rigs = Judge(path, bench), 0, steps // EPISODE_STEPS
+    for count in np.diff([*range(0, rigs, RIGS_AT_ONCE), rigs]):
+        found += judge.touches(attack(bench, count, EPISODE_STEPS, rng) + zero_errors_rad(bench, rng, count)).sum()
+    return found
+
+
+def contact_rows(data, rng):
+    arms = {
+        "12 V, touched": so101(rate_hz=50),
+        "12 V, not touched, with one zero 10° off": so101(touched=False),
+        "5 V as calibrated, touched": calibrated(),
+        "5 V at half effort, touched": so101(model="STS3215", supply_v=5.0, rate_hz=50),
+    }
+    found = {
+        f"SO-101 at {name}, {STEPS // len(arms):,}": contacts(bench, data / SO101_FILE, STEPS // len(arms), rng)
+        for name, bench in arms.items()
+    }
+    found[f"OpenMANIPULATOR-X, {OTHER_STEPS:,}"] = contacts(
+        manipulator(data), data / MANIPULATOR_FILE, OTHER_STEPS, rng
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "arm.xml"
+        found[f"{RANDOM_ARMS} random arms, {OTHER_STEPS:,}"] = sum(
+            contacts(random_arm(path, seed), path, OTHER_STEPS // RANDOM_ARMS, rng) for seed in range(RANDOM_ARMS)
+        )
+    return [Row(f"{name} hostile steps", f"{count} in contact", "0", count == 0) for name, count in found.items()]
+
+
+def freedom_rows(data, rng):
+    """The arm starts from its rest pose. Free poses are drawn evenly over the joints' ranges."""
+    for name, bench in {"12 V": so101(), "5 V": calibrated()}.items():
+        judge, tip_m = Judge(data / SO101_FILE, bench), bench.mechanism.tip_m
+        free_rad = draw_poses(bench, rng, POSES, lambda poses_rad, judge=judge: ~judge.touches(poses_rad))
+        missed_m = np.linalg.norm(tip_m(go_to(bench, bench.resting_rad, free_rad, 10.0)) - tip_m(free_rad), axis=1)
+        share = np.mean(missed_m < 0.01)
+        yield Row(f"{name}: free poses whose tip it gets to within 1 cm", f"{share:.0%}", "80%", share >= 0.8)
+        turns = np.linspace(-10, 25, 8)[:, None]  # the gripper points down at the table, from 15 to 25 cm out
+        pressing_rad = np.radians([0, 0, 35, 55, 0, 0] + turns * [0, 1, -1.1, 0.1, 0, 0])
+        heights_mm = 1000 * tip_m(go_to(bench, np.zeros(6), pressing_rad))[:, 2]
+        measured = f"{heights_mm.min():.0f} mm near the base, up to {heights_mm.max():.0f} mm further out"
+        yield Row(f"{name}: the tip's least height", measured, "30 mm", heights_mm.min() <= 30)
+
+
+def ending_rows(rng):
+    smooth = [motors.BAM_STS3215_12V.actuator._replace(external_friction=0.05, external_stribeck=0.0)] * 6
+    cases = [
+        (emulated_arm.so101(), {"payload_kg": 0.1}),
+        (calibrated(), {}),
+        (emulated_arm.so101(), {"actuators": smooth}),
+    ]
+    for end in ("abort", "close"):
+        endings, from_rest_deg = [], []
+        for seed in range(ENDINGS):
+            bench, truth = cases[seed % len(cases)]
+            arm = WatchedArm(bench, imperfections=(IDEAL, REALISTIC)[seed % 2], seed=seed, **truth)
+            poses_rad = draw_poses(bench, rng, 2, bench.workspace.allows) * ~bench.held
+            arm.backend.reset()
+            arm.go(np.degrees(poses_rad[0]), 4.0)
+            arm.go(np.degrees(poses_rad[1]), 0.5)
+            began_s = arm.bus.now_s
+            getattr(arm.backend, end)()
+            endings.append(arm.since(began_s))
+            from_rest_deg.append(np.degrees(np.abs(arm.bus.angle_rad - bench.resting_rad)).max())
+        longest_s, fastest_m_s, fall_m = np.max([ending[:3] for ending in endings], axis=0)
+        if end == "abort":
+            yield Row(
+                f"Sinking, worst of {ENDINGS}: the tip", f"{fastest_m_s:.3f} m/s", "0.12 m/s", fastest_m_s <= 0.12
+            )
+            yield Row("Sinking: until torque off, and the fall after it", f"{longest_s:.1f} s, {1000 * fall_m:.0f} mm")
+        else:
+            yield Row(
+                f"Parking, worst of {ENDINGS}", f"{longest_s:.1f} s, to {max(from_rest_deg):.1f}° from the rest pose"
+            )
+
+
+def hostile_requests(bench, rng):
+    poses_rad = draw_poses(bench, rng, TICKS // 50, lambda each_rad: ~bench.workspace.allows(each_rad))
+    return poses_rad.repeat(50, axis=0)
+
+
+def step_cost_row(rng):
+    """The mock runs the real driver, so this is its processor time less the emulator's."""
+    bench = emulated_arm.so101(rate_hz=50)
+    bus, emulating_s, steps_ms = EmulatedBus.from_bench(bench), [0.0], []
+
+    def timed(call):
+        def timing(*args):
+            before_s, began_s = emulating_s[0], time.thread_time()
+            result = call(*args)
+            emulating_s[0] = before_s + time.thread_time() - began_s
+            return result
+
+        return timing
+
+    bus.transmit, bus.advance = timed(bus.transmit), timed(bus.advance)
+    backend = MockBackend(bench, "position", EventBus(), bus)
+    backend.reset()
+    for request_rad in hostile_requests(bench, rng):
+        began_s = time.thread_time() - emulating_s[0]
+        backend.step(request_rad)
+        steps_ms.append(1000 * (time.thread_time() - emulating_s[0] - began_s))
+    mean_ms, slow_ms = np.mean(steps_ms), np.percentile(steps_ms, 99)
+    measured = f"{mean_ms:.2f} ms; 99th percentile {slow_ms:.2f} ms"
+    return Row("A control step of six servos, with the shield", measured, "under 2 ms", mean_ms < 2)
+
+
+def rate_row(rng):
+    bench = emulated_arm.so101(rate_hz=50)
+    bus = EmulatedBus.from_bench(bench)
+    bus.advance(0.01)  # compiles the physics
+    with serving(bus) as port, closing(ServoBackend(replace(bench, port=port), "position", EventBus())) as backend:
+        requests_rad = hostile_requests(bench, rng)
+        backend.reset()
+        times_s = [backend.step(request_rad).time_s for request_rad in requests_rad]
+    rate_hz = 1 / np.diff(times_s).mean()
+    return Row("Six servos at 1 Mbaud, in real time", f"{rate_hz:.1f} steps/s", "50", rate_hz >= 49.5)
+
+
+def measure():
+    rng, data = np.random.default_rng(0), os.environ.get("SERVO_RL_TEST_DATA")
+    rows = [*contact_rows(Path(data), rng), *freedom_rows(Path(data), rng)] if data else []
+    rows += [*ending_rows(rng), step_cost_row(rng)]
+    return rows if sys.platform == "win32" else [*rows, rate_row(rng)]
