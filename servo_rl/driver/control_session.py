@@ -14,7 +14,7 @@ from servo_rl.bench import Bench, Joint, Limits
 from servo_rl.driver.bus import Bus, BusError
 from servo_rl.driver.control_loop import ControlLoop
 from servo_rl.driver.driver import Driver
-from servo_rl.driver.sinking import SINKING, Sinking
+from servo_rl.driver.sinking import SINKING, Sinking, is_left_holding, take_over
 from servo_rl.errors import SafetyStop, ServoRLError, SetupError, TorqueNotConfirmed
 from servo_rl.events import Event, LoopHealth, Notice, ServoHealth, State
 from servo_rl.safety.descent import Descent
@@ -77,10 +77,13 @@ class ControlSession:
         except BusError as error:
             raise SetupError(f"{error} Check the USB adapter and the cable.") from None
 
-    def arm(self) -> None:
+    def arm(self, hurried: Callable[[], bool]) -> None:
         for meter in self.loop.meters.values():
             meter.check_budget()
+        as_found = Driver(self._bench, self._control, self._driver.bus)
         try:
+            if self._bench.table_m is not None and is_left_holding(as_found):  # arming begins with torque off
+                take_over(self._bench, as_found, self._emit, hurried)
             tested_s = self._driver.prepare(self._shield, self._emit)
         except BusError as error:
             raise SetupError(f"{error} Check its cable and its power supply.") from None

@@ -59,7 +59,7 @@ class MockBackend(Connection):
             if not self._armed:
                 if pose_rad is not None and self._bench.table_m is None:  # an arm is armed where it lies
                     self.bus.place_as_read(pose_rad)
-                self._session.arm()
+                self._session.arm(self._is_hurried)
                 self._armed = True
             if pose_rad is None:
                 return self._session.reset()

@@ -21,7 +21,7 @@ from servo_rl.driver.control_loop import Cancelled
 from servo_rl.driver.control_session import announce_end
 from servo_rl.driver.driver import Driver
 from servo_rl.driver.messages import Answer, Begin, End, Order, WorkerStatus, receive, send
-from servo_rl.driver.sinking import SINKING, Sinking
+from servo_rl.driver.sinking import take_over
 from servo_rl.errors import SafetyStop, SetupError, TorqueNotConfirmed
 from servo_rl.event_bus import EventBus, Quit, stopped_by_operator
 from servo_rl.events import Event, State
@@ -235,22 +235,14 @@ class ServoBackend(Connection):
             return SetupError(f"{message} Nothing had moved. Check that servo-rl is fully installed.")
         try:
             with closing(Bus.open(self._port, self._bench.baud)) as bus:
-                unconfirmed = self._let_down(Driver(self._bench, self._control, bus))
+                driver = Driver(self._bench, self._control, bus)
+                if self._bench.table_m is None:
+                    unconfirmed = driver.turn_off()
+                else:
+                    unconfirmed = take_over(self._bench, driver, self._event_bus.emit, self._is_hurried)
         except SetupError:
             unconfirmed = [joint.name for joint in self._bench.joints]
         return announce_end(self._event_bus.emit, SafetyStop("worker died", message), unconfirmed)
-
-    def _let_down(self, driver: Driver) -> list[str]:
-        """Returns the servos that did not confirm torque off."""
-        if self._bench.table_m is None:
-            return driver.turn_off()
-        self._event_bus.emit(SINKING)
-        try:
-            (sinking := Sinking.take_over(self._bench, driver)).run(self._is_hurried)
-        finally:
-            unconfirmed = driver.turn_off()
-        sinking.restore_caps()
-        return unconfirmed
 
 
 def _exit_now(exit_code: int) -> None:

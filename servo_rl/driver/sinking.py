@@ -8,12 +8,12 @@ import numpy as np
 
 from servo_rl.backend import Array, Mask
 from servo_rl.bench import Bench
-from servo_rl.driver import arming
+from servo_rl.driver import arming, homing
 from servo_rl.driver.bus import Bus, BusError
 from servo_rl.driver.driver import Driver
 from servo_rl.driver.joint_servo import JointServo
 from servo_rl.driver.sensing import Sensing
-from servo_rl.events import Notice
+from servo_rl.events import Event, Notice
 from servo_rl.safety.descent import Descent
 from servo_rl.safety.health import HealthCheck
 from servo_rl.servos.registers import Reg
@@ -50,17 +50,6 @@ class Sinking:
             # One that has restarted may count its angle otherwise, and our last goal may have switched it on again.
             if servo.values.get(Reg.TORQUE_LIMIT) != servo.settings.get(Reg.TORQUE_LIMIT):
                 del self._heard_s[servo]
-
-    @classmethod
-    def take_over(cls, bench: Bench, driver: Driver) -> "Sinking":
-        """From a process that has died."""
-        goal_rad, angle_rad, nothing = np.zeros((3, len(bench.joints)))
-        for index, servo in enumerate(driver.servos):
-            with suppress(BusError):
-                arming.find_shift(servo)
-                angle_rad[index] = arming.present_angle(servo)
-                goal_rad[index] = servo.angle_near(servo.read(Reg.GOAL_POSITION), angle_rad[index])
-        return cls(driver, Descent(bench, goal_rad, nothing, nothing > 0, parked=False), angle_rad)
 
     def run(self, hurried: Callable[[], bool], after_tick: Callable[[Array, float], None] | None = None) -> None:
         """Until the arm is down, or `hurried`. `after_tick` gets the angles and the time since the last ones."""
@@ -123,6 +112,37 @@ class Sinking:
                 _cap(servo, caps[index])
             address, data = servo.goal(sent_rad[index], caps[index])
             self._bus.write(servo.protocol, address, {servo.id: data})
+
+
+def take_over(bench: Bench, driver: Driver, emit: Callable[[Event], None], hurried: Callable[[], bool]) -> list[str]:
+    """Let down an arm that another process has left under torque. Returns the servos that did not confirm it off."""
+    goal_rad, angle_rad, nothing = np.zeros((3, len(bench.joints)))
+    emit(SINKING)
+    try:
+        for index, servo in enumerate(driver.servos):
+            with suppress(BusError):
+                arming.find_shift(servo)
+                angle_rad[index] = arming.present_angle(servo)
+                goal_rad[index] = servo.angle_near(servo.read(Reg.GOAL_POSITION), angle_rad[index])
+        sinking = Sinking(driver, Descent(bench, goal_rad, nothing, nothing > 0, parked=False), angle_rad)
+        sinking.run(hurried)
+    finally:
+        unconfirmed = driver.turn_off()
+    sinking.restore_caps()
+    return unconfirmed
+
+
+def is_left_holding(driver: Driver) -> bool:
+    """Whether servos are under torque, and all take their goals as the bench has them, so that they can sink."""
+    return any(servo.read(Reg.TORQUE_ENABLE) for servo in driver.servos) and all(map(_is_as_armed, driver.servos))
+
+
+def _is_as_armed(servo: JointServo) -> bool:
+    family, (low_rad, high_rad), (sign, shift) = servo.model.family, servo.joint.armable_rad, homing.reporting(servo)
+    if family.modes and servo.read(Reg.OPERATING_MODE) not in (family.modes["position"], family.multi_turn_mode):
+        return False
+    arming.find_shift(servo)
+    return sign == 1 and (family.offset_wraps or not shift) and low_rad <= arming.present_angle(servo) <= high_rad
 
 
 def _is_silent(bus: Bus, servo: JointServo) -> bool:

@@ -77,7 +77,7 @@ class Worker:
                 session.check_models()
                 self._outbox.put(WorkerStatus(session.firmware, session.wear))
                 gc.freeze()  # a full collection of all that was imported would take several ticks
-                session.arm()
+                session.arm(self._hurried.is_set)
                 self._serve(session)
             except Exception as error:
                 reason = self._reason if isinstance(error, Cancelled) else error

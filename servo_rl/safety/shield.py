@@ -5,6 +5,7 @@ import numpy as np
 from servo_rl.backend import Array, Command, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.errors import SafetyStop
+from servo_rl.mechanism.hulls import ROD_HALF_WIDTH_M
 from servo_rl.safety.clearance_limit import ClearanceLimit, for_an_arm
 from servo_rl.safety.duty_shield import CurrentShield, PwmShield
 from servo_rl.safety.position_shield import CHANGE_WORTH_COUNTING_RAD, PositionShield
@@ -26,7 +27,7 @@ class Shield:
     Attributes:
         profile_speed_rad_s: Per joint, what arming writes to the servo in position control.
         max_current_a: Per joint, the largest current that it asks for.
-        warnings: The settings of the bench that it overrules.
+        warnings: The settings of the bench that it overrules, and what it has to guess.
     """
 
     def __init__(self, bench: Bench, control: Control, rigs: int = 1, *, simulated: bool = False) -> None:
@@ -45,6 +46,13 @@ class Shield:
             for joint, share in zip(bench.joints, self.integral_share.tolist(), strict=True)
             if share < 1
         ]
+        shaped = {shape.link for shape in bench.mechanism.shapes}
+        bare = [repr(joint.name) for link, joint in enumerate(bench.joints) if link not in shaped]
+        if bare and bench.table_m is not None:
+            self.warnings.append(
+                f"No shape is known for the link of {', '.join(bare)}, so it is kept clear as a rod "
+                f"{200 * ROD_HALF_WIDTH_M:g} cm wide. If it is wider, give it a mesh or a shape in a description."
+            )
 
     @property
     def integral_share(self) -> Array:

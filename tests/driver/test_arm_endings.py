@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 from servo_rl.bench.file import parse_bench
+from servo_rl.driver.mock import MockBackend
 from servo_rl.errors import SafetyStop, TorqueNotConfirmed
+from servo_rl.event_bus import EventBus
 from servo_rl.servos import motors
 from servo_rl.servos.registers import Reg
 from tests.contacts import SO101_FILE, Judge, manipulator
+from tests.driver.rigs import armed, constant, drive, lever
 from tests.emulated_arm import so101, so101_keys
 from tests.sinking_arm import WatchedArm
 
@@ -147,3 +150,18 @@ def test_an_arm_that_rests_past_its_range_is_armed_there_and_comes_back():
     assert -99 < np.degrees(arm.bus.angle_rad[1]) < -85
     arm.backend.close()
     assert np.degrees(arm.bus.angle_rad) == pytest.approx(np.degrees(rest_rad), abs=2)
+
+
+def test_an_arm_that_was_left_under_torque_is_let_down_before_it_is_armed():
+    arm = stretched()
+    arm.bus.reset_stats()
+    MockBackend(arm.bench, "position", EventBus(), arm.bus).reset()
+    assert 0 < arm.bus.table.fastest_m_s < 0.12
+
+
+@pytest.mark.parametrize("control", ["position", "pwm"])
+def test_a_lever_is_parked_at_its_rest_angle(control):
+    backend = armed(lever(share=0.0, servo={"rest_deg": 40}), control)
+    drive(backend, constant(-0.5), 1.5)
+    backend.close()
+    assert np.degrees(backend.bus.angle_rad[0]) == pytest.approx(40, abs=2)
