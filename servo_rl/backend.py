@@ -109,7 +109,7 @@ class Backend(Protocol):
         """Lower the load and turn torque off. Safe to call twice."""
 
     def abort(self) -> None:
-        """Turn torque off at once."""
+        """Turn torque off at once, or for an arm on a table as soon as it has sunk."""
 
 
 class Simulator(Protocol):

@@ -61,7 +61,7 @@ def open_backend(
 
 @contextmanager
 def closing(backend: Backend) -> Iterator[Backend]:
-    """A normal end lowers the load first. Anything else cuts torque at once."""
+    """A normal end lowers the load first. Anything else aborts."""
     try:
         yield backend
     except Quit:
