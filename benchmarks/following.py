@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from statistics import fmean, median
 
@@ -36,6 +37,7 @@ from tests.workflows.transfer_runs import true_servos
 SEED, STREAMS, SECONDS = 700, 4, 12.0
 RANDOM_BENCHES = range(300_000, 300_008)
 HAND_TUNED = Gains(4000, 0, 1000)  # of an XL330. Where these beat the gains that were found, they count
+HAND_TUNED_TEXT = f"P {HAND_TUNED.p} and D {HAND_TUNED.d}"
 PAN = BENCH.replace("60", "80").replace("0.08", "0.09").replace("0.10", "0.03").replace("true", "false")
 STDIN_RATES_HZ, STDIN_JUMPS, STDIN_HOLD_S = (2, 15, 60, 1000), 10, 1.0
 
@@ -72,9 +74,11 @@ class Rig:
     def errors_deg(self, draw_target, sensor, *rivals):
         """The policy's, and then each rival's."""
         courses = self.courses(draw_target, sensor)
+        with_gains = cache(lambda index: self.mean(with_stock, courses, self.gains[index]).error_deg)
         ways = {
             "stock": lambda: self.mean(with_stock, courses).error_deg,
-            "tuned": lambda: min(self.mean(with_stock, courses, gains).error_deg for gains in self.gains),
+            "tuned": lambda: min(map(with_gains, range(len(self.gains)))),
+            "by hand": lambda: with_gains(1),
             "law": lambda: self.mean(with_linear_law, courses).error_deg,
         }
         return self.mean(with_policy, courses, self.policy).error_deg, *(ways[name]() for name in rivals)
@@ -93,11 +97,13 @@ def _rig_rows(name, rig):
     ]
     for path, draw_target in (("two sines", lambda *_: streams.two_sines), ("random waves", rig.waves)):
         for rate_hz in (15, 30):
-            ours, tuned, law = rig.errors_deg(draw_target, Sensor(rate_hz, 0.5), "tuned", "law")
+            ours, tuned, hand, law = rig.errors_deg(draw_target, Sensor(rate_hz, 0.5), "tuned", "by hand", "law")
             rows.append(_share_row(f"... {path} at {rate_hz} Hz, 0.5° of noise", ours, "tuned gains", tuned, 0.6))
+            rows.append(_share_row("... the same", ours, HAND_TUNED_TEXT, hand))
             rows.append(_share_row("... the same", ours, "the filter and linear law", law, 1.0))
-    ours, tuned = rig.errors_deg(rig.waves, in_step, "tuned")
+    ours, tuned, hand = rig.errors_deg(rig.waves, in_step, "tuned", "by hand")
     rows.append(_share_row("... clean waves", ours, "tuned gains", tuned, 1 / 3))
+    rows.append(_share_row("... the same", ours, HAND_TUNED_TEXT, hand))
     for what, draw_target, sensor in (
         ("steps", lambda rng, _: streams.steps(rng), in_step),
         ("steps at 15 Hz, 0.5° of noise", lambda rng, _: streams.steps(rng), Sensor(15, 0.5)),

@@ -49,7 +49,7 @@ SENSORS = (
     Sensor(0.5, 0.014),
     Sensor(1.2, 0.014),
 )
-MOTION_CHANGES_PER_S, NOISE_CHANGES_PER_S = 0.03, 0.018
+MOTION_CHANGES_PER_S, NOISE_CHANGES_PER_S = 0.15, 0.018
 STILL_DRIFT_DEG_PER_ROOT_S = 0.02
 
 # A filter is its weight times each of 1, the state (angle, speed, acceleration) and these products of the state.

@@ -57,9 +57,11 @@ class GoalLines:
 
     def _read(self, stream: TextIO) -> None:
         unfinished = b""
+        buffer = getattr(stream, "buffer", None)  # a program may have put a `StringIO` in place of stdin
+        read = buffer.read1 if buffer else lambda size: stream.read(size).encode()
         try:
             # Not line by line: one read gives all that has been written so far, which tells a list from a stream.
-            while data := stream.buffer.read1(READ_BYTES):  # type: ignore[attr-defined]
+            while data := read(READ_BYTES):
                 *lines, unfinished = (
                     each[:LONGEST_LINE] for each in (unfinished + data).replace(b"\r", b"\n").split(b"\n")
                 )
