@@ -28,7 +28,7 @@ from servo_rl.policy.file import load_policy, stages_of
 from servo_rl.ui import charts
 from servo_rl.ui.bench_facts import rig_facts, servo_facts
 from servo_rl.ui.history import History
-from servo_rl.ui.results import PLACES, SIMULATED, error_texts, only_stock_simulated, verdict
+from servo_rl.ui.results import PLACES, SIMULATED, error_texts, only_rival_simulated, verdict
 from servo_rl.ui.status import ARM_JOINTS, BACKEND_WORDS
 from servo_rl.ui.words import duration, loop_words, printable
 from servo_rl.workflows.run_folder import RunFolder
@@ -228,8 +228,8 @@ def _error_name(figures: Mapping[str, Any]) -> str:
     return "mean miss" if figures.get("own_miss") else "mean error"
 
 
-def _stock_note(evaluation: Mapping[str, Any]) -> str:
-    return f" ({SIMULATED})" if only_stock_simulated(evaluation) else ""
+def _stock_note(evaluation: Mapping[str, Any], rival: str = "stock") -> str:
+    return f" ({SIMULATED})" if only_rival_simulated(evaluation, rival) else ""
 
 
 def _twin_chart(fit: Mapping[str, Any]) -> str:

@@ -48,14 +48,14 @@ def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -
         table.add_column(heading, justify="right", no_wrap=not (wide and heading == "Success"))
     for place, summary in evaluations.items():
         table.add_row(PLACES[place], "policy", *_cells(summary["policy"]))
-        table.add_row(SIMULATED if only_stock_simulated(summary) else "", "stock", *_cells(summary["stock"]))
+        table.add_row(SIMULATED if only_rival_simulated(summary) else "", "stock", *_cells(summary["stock"]))
         if tuned := summary.get("tuned"):
-            table.add_row("", "tuned", *_cells(tuned))
+            table.add_row(SIMULATED if only_rival_simulated(summary, "tuned") else "", "tuned", *_cells(tuned))
     return table
 
 
-def only_stock_simulated(summary: Mapping[str, Any]) -> bool:
-    return bool(summary["stock"].get("simulated") and not summary["policy"].get("simulated"))
+def only_rival_simulated(summary: Mapping[str, Any], rival: str = "stock") -> bool:
+    return bool(summary[rival].get("simulated") and not summary["policy"].get("simulated"))
 
 
 def error_texts(figures: Mapping[str, Any], degrees: str = "°") -> list[str]:
@@ -104,6 +104,7 @@ def _as_good(rival: Mapping[str, Any], policy: Mapping[str, Any]) -> bool:
 def _against_tuned(summary: Mapping[str, Any]) -> str:
     policy, tuned = summary["policy"], summary["tuned"]
     by_return, gains = policy["own_reward"], gains_text(tuned)
+    gains += f"; {SIMULATED}" * only_rival_simulated(summary, "tuned")
     if tuned["mean_return"] >= policy["mean_return"] if by_return else _as_good(tuned, policy):
         return f"Tuned gains ({gains}) are as good as this policy here."
     figure = f"a return of {tuned['mean_return']:.4g}" if by_return else error_texts(tuned, " degrees")[0]
@@ -112,7 +113,7 @@ def _against_tuned(summary: Mapping[str, Any]) -> str:
 
 def _against_stock(summary: Mapping[str, Any]) -> str:
     policy, stock = summary["policy"], summary["stock"]
-    where = f" ({SIMULATED})" if only_stock_simulated(summary) else ""
+    where = f" ({SIMULATED})" if only_rival_simulated(summary) else ""
     if policy.get("own_reward"):  # its author is after more than a small error
         what, ours, theirs = "Mean return", f"{policy['mean_return']:.4g}", f"{stock['mean_return']:.4g}"
     else:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import servo_rl
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.emulator import REALISTIC, EmulatedBus
 from servo_rl.env.backends import BackendFactory, closing
@@ -85,3 +86,11 @@ def test_gains_change_under_torque_without_a_jerk():
 def test_gains_on_trial_raise_no_doubt_about_a_rightly_declared_load():
     result = invoke("eval", "track.safetensors", "--backend", "mock", "--episodes", 3)
     assert "tuned" in result.stdout and "is not as its" not in result.stderr
+
+
+def test_a_transfer_with_no_time_left_simulates_the_tuned_gains_and_says_so(monkeypatch):
+    monkeypatch.setattr("servo_rl.workflows.transfer.MOST_TORQUE_S", 40.0)
+    result = servo_rl.transfer("track", backend="mock", progress=False)
+    assert result.evaluations["mock"].tuned.simulated and not result.evaluations["mock"].policy.simulated
+    assert result.evaluations["camera"].policy.mean_error_deg < result.evaluations["camera"].tuned.mean_error_deg
+    assert "; simulated) give" in result.report.read_text()
