@@ -66,7 +66,10 @@ class GoalEstimate:
         self._size_rad *= proved
         allowed_rad = (SMOOTH_RAD_S * period_s) ** 2 * self._size_rad + SMOOTH_JERK_RAD_S3 * period_s**3
         resumed = changed & (interval_s > period_s) & (interval_s <= SLOWEST_INTERVAL_S)
-        rough = (self._jerk_rad > allowed_rad) | resumed | (~proved & (size_rad > limit_rad_s * period_s))
+        rough = (self._jerk_rad > allowed_rad) | resumed
+        if (jumped := ~proved & (size_rad > limit_rad_s * period_s)).any():
+            stepped = jumped & (interval_s > SLOWEST_INTERVAL_S)
+            rough |= jumped & ~self._sampled.believe(stepped.ravel(), self._given_rad.ravel()).reshape(jumped.shape)
 
         # One change alone may be a step, and two that differ much may be noise.
         steady = proved | (2 * np.abs(bend_rad) < size_rad)

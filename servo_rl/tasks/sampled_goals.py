@@ -75,11 +75,18 @@ class SampledGoals:
     def __init__(self, period_s: float, max_speed_rad_s: Array) -> None:
         self._period_s, self._max_speed_rad_s = period_s, max_speed_rad_s
         self._wary_s = np.zeros(len(max_speed_rad_s))  # it counts down only while a stream is chosen
+        self._left_rad = np.full(len(max_speed_rad_s), math.nan)  # by the latest step that was believed
         self._places, self._streams, self._filter = np.zeros(0, np.intp), np.zeros(0, _STREAM), GoalFilter(period_s)
 
     def forget(self, which: Mask) -> None:
         """Those among all the streams have never shown a false sample."""
-        self._wary_s[which] = 0.0
+        self._wary_s[which], self._left_rad[which] = 0.0, math.nan
+
+    def believe(self, stepped: Mask, from_rad: Array) -> Mask:
+        """Among all the streams, which of those that have `stepped` need not be chosen for that."""
+        believed = stepped & (self._wary_s <= 0)
+        self._left_rad[believed] = from_rad[believed]
+        return np.asarray(believed)
 
     def choose(self, places: Indices, new: Mask, samples: Samples, earlier_rad_s: Array) -> None:
         """Follow the streams at these sorted places. Those that are `new` had those speeds a period ago."""
@@ -94,7 +101,7 @@ class SampledGoals:
             over_s = np.where(resumed, interval_s, period_s * np.where(speed_rad_s == 0, UNKNOWN_SPEED_PERIODS, 1.0))
             angle_rad = np.where(resumed, given_rad - speed_rad_s * period_s, earlier_rad)
             self._filter.restart(new, angle_rad, speed_rad_s * over_s, over_s)
-            self._streams["since_stay"][new] = math.inf
+            self._streams["stayed_rad"][new] = self._left_rad[places[new]]
 
     def update(self, samples: Samples) -> tuple[tuple[Array, Array, Array], Mask]:
         """Each goal's angle, its speed over the latest period and its acceleration, and which streams have ended."""
