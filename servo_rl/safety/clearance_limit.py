@@ -14,12 +14,13 @@ from servo_rl.mechanism.clearance import UNMOVED_M
 from servo_rl.safety.arrays import OUTWARDS, clip
 from servo_rl.safety.goal_limit import EDGE_MARGIN_RAD
 from servo_rl.safety.heading import SAG_S, Heading
+from servo_rl.safety.overload import Overload
 from servo_rl.safety.response import Response
 
 APPROACH_S, RETREAT_S = 0.1, 0.12
 SLACK_M = 0.0015  # so far past a boundary, an arm is stopped but not yet taken back
-END_SLACK_RAD = 0.02
-HOLDING_SHARE, OVERLOAD_SHARE = 0.9, 0.15  # of its effort limit: a joint's load stops growing here, and then is shed
+END_SLACK_RAD = 0.02  # likewise past an end of a range
+HOLDING_SHARE, OVERLOAD_SHARE = 0.9, 0.15  # of its lasting effort: a joint's load stops growing here, and then is shed
 LEAST_LOAD = 0.4  # of a joint's strength: under less, its effort says too little of how heavy the arm is
 SLIDING_STRIDES, PROJECTIONS = 4.0, 2
 LEAST_LEVER_M = 0.01  # joints that barely change a gap are not swung far to widen it
@@ -35,13 +36,13 @@ def for_an_arm(bench: Bench, response: Response) -> Response:
 
     It lies at the ends of its ranges or a little past them, so its goals can keep no room there for its worst sag.
     """
-    folds, (low_rad, high_rad) = (
-        np.array([j.folds for j in bench.joints]),
-        np.array([j.armable_rad for j in bench.joints]).T,
-    )
-    pulls = {name: getattr(response, name) * ~folds for name in ("pull_below_duty", "pull_above_duty")}
+    folds = np.array([joint.folds for joint in bench.joints])
+    low_rad, high_rad = np.array([joint.armable_rad for joint in bench.joints]).T
     return response._replace(
-        low_rad=low_rad - EDGE_MARGIN_RAD * folds, high_rad=high_rad + EDGE_MARGIN_RAD * folds, **pulls
+        low_rad=low_rad - EDGE_MARGIN_RAD * folds,
+        high_rad=high_rad + EDGE_MARGIN_RAD * folds,
+        pull_below_duty=response.pull_below_duty * ~folds,
+        pull_above_duty=response.pull_above_duty * ~folds,
     )
 
 
@@ -59,7 +60,7 @@ class ClearanceLimit:
 
     def __init__(self, bench: Bench, response: Response, rigs: int, top_speed_rad_s: Array) -> None:
         self._workspace, self._response, self._reach_m = bench.workspace, response, bench.mechanism.reach_m
-        self.heading = Heading(response, bench.period_s, rigs)
+        self.heading, self._overload = Heading(response, bench.period_s, rigs), Overload(bench, response, rigs)
         self._stride_rad, self._moves = top_speed_rad_s * bench.period_s, ~bench.held
         self._lead_rad = self.heading.most_sag_rad + 2 * self._stride_rad  # a goal gains nothing from more
         times_s = np.array([SAG_S, APPROACH_S, RETREAT_S])
@@ -77,6 +78,7 @@ class ClearanceLimit:
 
     def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
         self.heading.reset(angle_rad[rigs], rigs)
+        self._overload.reset(rigs)
         floor_m = np.minimum(self._workspace.room(angle_rad[rigs]).room_m - SLACK_M, 0.0)
         self._floor_m[rigs] = self._first_floor_m[rigs] = floor_m
         self._flat_m[rigs], self._load_shares[:, rigs] = -1.0, 0.0
@@ -105,7 +107,8 @@ class ClearanceLimit:
         near = used_m > self._approach * room_m
         if len(rigs := np.flatnonzero(near.any(axis=1))):
             request_rad[rigs] = goal_rad[rigs] + self._step(wanted_rad[rigs], rigs, room_m[rigs], near[rigs])
-        return clip(clip(request_rad, lowest_rad, highest_rad), angle_rad - self._lead_rad, angle_rad + self._lead_rad)
+        lead_rad = self._overload.leads_rad(self._lead_rad, reading)
+        return clip(clip(request_rad, lowest_rad, highest_rad), angle_rad - lead_rad, angle_rad + lead_rad)
 
     def _goal_bounds(self, angle_rad: Array, to_go_rad: Array) -> Array:
         """The ends of the ranges are boundaries too. A first axis of two is towards the low end, then the high."""
@@ -137,7 +140,7 @@ class ClearanceLimit:
         """What each weak joint lacks of its room, because its load takes more effort than the bench says."""
         response, effort = self._response, 0.0 if reading.effort is None else reading.effort
         duty = np.abs(effort - reading.speed_rad_s / response.free_speed_rad_s)
-        measured = (duty / (HOLDING_SHARE * response.max_effort))[:, self._workspace.weak]
+        measured = (duty / (HOLDING_SHARE * self._overload.lasting_effort))[:, self._workspace.weak]
         claimed = 1 - (room_m + self._floor_m[:, self._loads]) / self._reach_m
         self._load_shares += self._smooth * (np.array([measured, claimed]) - self._load_shares)
         excess = np.maximum(self._load_shares[0] - self._load_shares[1], 0.0)

@@ -1,5 +1,6 @@
 """How an arm on a table comes down, on the mock: parked at a normal end, and let down slowly at any other."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -165,3 +166,11 @@ def test_a_lever_is_parked_at_its_rest_angle(control):
     drive(backend, constant(-0.5), 1.5)
     backend.close()
     assert np.degrees(backend.bus.angle_rad[0]) == pytest.approx(40, abs=2)
+
+
+def test_a_shoulder_that_strains_is_eased_off_before_its_firmware_goes_limp():
+    bench = so101(model="STS3215", supply_v=5.0, limits={"max_effort": 1.0})
+    arm = stretched(bench, payload_kg=0.22)
+    with suppress(SafetyStop):
+        arm.go([20, 0, -35, 0, 0, 0], 4.0)
+    assert not arm.bus.servos[1].error_byte(None)
