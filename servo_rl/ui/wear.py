@@ -35,10 +35,12 @@ def wear_tables(servos: Mapping[str, Mapping[str, Any]]) -> list[object]:
 
 
 def _table(name: str, figures: Mapping[str, Any]) -> Table:
-    table = Table(title=printable(name), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(
+        title=printable(name), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True
+    )
     table.add_column("", no_wrap=True)
     for label in LABELS.values():
-        table.add_column(label, justify="right")
+        table.add_column(label, justify="right", min_width=max(map(len, label.split())))
     days = list(figures["days"].items())[-SHOWN_DAYS:]
     totals = {"In all": figures, "Last 24 h": figures["today"]}
     totals |= {"Daily budget": figures["budget"], "Left today": figures["left"]} if "budget" in figures else {}

@@ -32,3 +32,12 @@ def test_a_spent_budget_names_its_key(tmp_path):
     assert "raise" not in invoke("wear", "--bench", tmp_path / "bench.toml").stdout
     enter("elbow", 0, 2.0)
     assert "raise travel_deg under [budget]" in invoke("wear", "--bench", tmp_path / "bench.toml").stdout
+
+
+def test_no_heading_or_figure_is_cut_at_80_columns(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    (tmp_path / "bench.toml").write_text(BENCH)
+    enter("elbow", 3, 12_345_678.0)
+    shown = invoke("wear", "--bench", tmp_path / "bench.toml").stdout
+    assert "Reversals" in shown and "12,345,678" in shown and "…" not in shown
+    assert max(map(len, shown.splitlines())) <= 80
