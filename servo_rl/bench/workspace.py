@@ -90,8 +90,3 @@ def strength_nm(bench: "Bench") -> Array:
         geared_nm = motor_nm * (1 - servo.motor_friction - servo.motor_stribeck) - servo.coulomb_nm - servo.stribeck_nm
         lifted_nm.append(geared_nm / (1 + servo.external_friction + servo.external_stribeck))
     return np.maximum(lifted_nm, 1e-6)
-
-
-def allowed(bench: "Bench", pose_rad: ArrayLike) -> NDArray[np.bool_]:
-    """[...]: whether each pose will do as a goal."""
-    return bench.workspace.allows(pose_rad)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from servo_rl.bench.file import parse_bench
-from servo_rl.bench.workspace import allowed
 from servo_rl.errors import SetupError
 from servo_rl.mechanism.clearance import Clearance, lowest_m
 from tests.contacts import MANIPULATOR_FILE, SO101_FILE, Judge, manipulator, random_arm, so101, zero_errors_rad
@@ -50,16 +49,16 @@ def test_the_slope_of_a_gap_is_its_change_with_each_joint():
 
 def test_a_pose_that_is_too_heavy_to_hold_is_not_allowed():
     stretched_rad, bent_rad = np.radians([[0, 80, -80, 0, 0, 0], [0, -30, 30, 0, 0, 0]])
-    assert allowed(so101(), [stretched_rad, bent_rad]).tolist() == [True, True]
+    assert so101().workspace.allows([stretched_rad, bent_rad]).tolist() == [True, True]
     weak = so101(model="STS3215", supply_v=5.0, limits={"max_effort": 0.45})
-    assert allowed(weak, [stretched_rad, bent_rad]).tolist() == [False, True]
+    assert weak.workspace.allows([stretched_rad, bent_rad]).tolist() == [False, True]
 
 
 def test_a_link_with_no_shape_is_kept_off_the_table_as_a_rod():
     load = {"mass_kg": 0.02, "length_m": 0.15, "vertical": True}
     servo = {"id": 1, "model": "XM430-W350", "range_deg": [-120, 120], "load": load}
     bench = parse_bench({"workspace": {"table_m": -0.1}, "servo": [servo]})
-    assert allowed(bench, np.radians([[0], [50], [90]])).tolist() == [False, False, True]
+    assert bench.workspace.allows(np.radians([[0], [50], [90]])).tolist() == [False, False, True]
 
 
 def test_a_bench_with_a_table_is_refused_in_a_mode_that_cannot_keep_it_clear(reference_data):
