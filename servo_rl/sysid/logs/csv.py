@@ -159,12 +159,18 @@ def _facts(title: list[str], delimiter: str, columns: dict[str, Column], flags: 
         if len(first_lines) > 1:
             raise column.refuse(sorted(first_lines.values())[1], "differs from the first row's. Keep one recording.")
         pairs += [(column.name, cell) for cell in first_lines]
+    commented: list[tuple[str, str]] = []
     for line in title:
         cells = [cell.lstrip("#/ ") for cell in split(line, delimiter) if cell]
         named = len(cells) == 2 and meaning(cells[0], FACTS) and not re.search(r"[:=].", cells[0])
-        pairs += [(cells[0], cells[1])] if named else _FACT.findall(line[:500].replace('"', "").rstrip(delimiter))
+        found = [(cells[0], cells[1])] if named else _FACT.findall(line[:500].replace('"', "").rstrip(delimiter))
+        # A board that boots prints such lines as "motor: ready", and "model: ESP32" of itself.
+        if line.startswith("#"):
+            commented += found
+        else:
+            pairs += [(name, value) for name, value in found if re.search(r"\d", value)]
     model, amounts = None, []
-    for name, value in pairs:
+    for name, value in (*pairs, *commented):
         key, unit = meaning(name, FACTS) or ("", "")
         if key == "model":
             model = value

@@ -21,7 +21,7 @@ from servo_rl.sysid.logs.facts import (
 )
 from servo_rl.sysid.logs.subject import PERCENT_UNITS
 
-MAX_LINES, MAX_LINE_LENGTH, MAX_TITLE_LINES, MAX_COLUMNS = 1_000_000, 5_000, 200, 200
+MAX_LINES, MAX_LINE_LENGTH, MAX_TITLE_LINES, MAX_COLUMNS = 1_000_000, 5_000, 1_000, 200
 MAX_TITLE_NAMES = 5_000  # that are tried in the search for the row of names
 TIME_UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
@@ -46,6 +46,7 @@ SWITCH = {"true": "1", "on": "1", "yes": "1", "y": "1", "false": "0", "off": "0"
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d[-+\d\s.,:'’eETZ]*")  # with any marks, or a clock's time
 _SEPARATOR = re.compile(r"[\s._/:-]+")
 _GARBAGE = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")  # as a board prints at another baud rate
+_MESSAGE = re.compile(r"err|fail|time ?out|[a-z]{2} [a-z]{2}", re.IGNORECASE)  # where a number should be
 _MONITOR_STAMP = re.compile(r"^\d\d:\d\d:\d\d[.:]\d{3} -> ?")  # the Arduino serial monitor's
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's errors start with # too
 Rows = dict[int, list[str]]  # cells by line number
@@ -183,7 +184,7 @@ def _rows(lines: list[str], start: int, delimiter: str, names: list[str]) -> tup
         for line in lines[start + 1 :]:
             if not inside and _COMMENT.match(line):
                 line = ""
-            elif not inside and (line.count(delimiter) < 2 or _GARBAGE.search(line)):
+            elif not inside and '"' in line and _is_noise(line, delimiter, needed):
                 line = line.replace('"', "")
             inside ^= line.count('"') % 2 == 1
             yield line
@@ -201,13 +202,28 @@ def _rows(lines: list[str], start: int, delimiter: str, names: list[str]) -> tup
                 rows[line] = cells
     except csv.Error as error:
         raise SetupError(f"a quotation mark is out of place by line {start + 1 + reader.line_num} ({error}).") from None
-    numeric = [index for (_, key), index in places.items() if key in ("time", "angle", *CONTROLS)]
-    for line in [line - 1 for line in noise if line - 1 in rows]:  # a board may break off a row to print something else
-        if any(rows[line][len(names) :]) or _count_numbers(rows[line], numeric) < len(numeric):
-            noise[line] = rows.pop(line)
+    owners = {"", *_servos(places)}
+    numeric = [at for (owner, key), at in places.items() if owner in owners and key in ("time", "angle", *CONTROLS)]
+    for line in [line for line, cells in rows.items() if _is_broken_off(cells, numeric, len(names), line + 1 in noise)]:
+        noise[line] = rows.pop(line)
     if line := next((line for line, cells in rows.items() if any(cells[len(names) :])), 0):
         raise SetupError(f"line {line} has too many values. With decimal commas, separate them by semicolons.")
     return rows, dict(sorted(noise.items())), repeats
+
+
+def _is_noise(line: str, delimiter: str, needed: list[int]) -> bool:
+    """Only a row's quotation may go on in the next line."""
+    if line.count(delimiter) < 2 or _GARBAGE.search(line):
+        return True
+    return line.count('"') % 2 == 1 and _count_numbers(split(line, delimiter), needed) < 2
+
+
+def _is_broken_off(cells: list[str], numeric: list[int], width: int, before_noise: bool) -> bool:
+    """A board may break off a row to print something else. Any other wrong value is a mistake to point out."""
+    if len(cells) <= max(numeric):
+        return True
+    wrong = [cells[at] for at in numeric if not _NUMERIC.fullmatch(cells[at])] + list(filter(None, cells[width:]))
+    return any(before_noise or _MESSAGE.search(cell) for cell in wrong)
 
 
 def _count_numbers(cells: list[str], places: list[int]) -> int:

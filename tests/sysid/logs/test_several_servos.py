@@ -93,6 +93,7 @@ BOOT = [
     "entry 0x400805e4",
 ]
 ERRORS = ["[TxRxResult] There is no status packet!", '"Error, id 3', "0.3,ERROR,timeout", "E (1234) uart: overflow"]
+ERRORS += ['error: id=3, code=-3001, "retry']
 
 
 def test_a_boards_noise_is_left_out_and_counted(table):
@@ -100,6 +101,20 @@ def test_a_boards_noise_is_left_out_and_counted(table):
     recording = read_recordings([table], BENCH)[table]
     assert_is_the_sample(recording)
     assert recording["elbow_flex"].skipped_lines == 1 + len(ERRORS) + len(BOOT)
+
+
+@pytest.mark.parametrize("broken", ["0.3,20.0,19.5,21.0", "0.3," + "20.0," * 11 + "1[ERR]", "0.3," * 13 + "no reply"])
+def test_a_row_that_is_cut_short_or_holds_a_message_is_left_out(table, broken):
+    rewritten(table, lambda names, rows: [names, *rows[:16], broken, *rows[16:]])
+    recording = read_recordings([table], BENCH)[table]
+    assert_is_the_sample(recording)
+    assert recording["elbow_flex"].skipped_lines == 1
+
+
+def test_what_a_board_says_as_it_boots_is_no_fact_about_the_servo(table):
+    boot = ["Model: ESP32-D0WDQ6", "Voltage: OK", *(f"probing id {each}" for each in range(253))]
+    rewritten(table, lambda names, rows: ["# model: STS3215-12V", *boot, names, *rows])
+    assert_is_the_sample(read_recordings([table], BENCH)[table])
 
 
 def test_a_restart_of_the_board_starts_another_recording(table):
