@@ -54,7 +54,7 @@ def export(
     """
     from servo_rl.bench import Bench
     from servo_rl.bench.file import load_bench
-    from servo_rl.bench.twin import load_any_twin
+    from servo_rl.bench.twin import Twin, load_any_twin
     from servo_rl.policy import Policy
     from servo_rl.policy.file import policy_of
     from servo_rl.workflows.export import export_bam, export_mjcf, export_policy
@@ -69,6 +69,10 @@ def export(
         raise SetupError(f"{to} is for a twin. A policy goes to onnx.")
     twin = load_any_twin(Path(source)) if isinstance(source, Path | str) else source
     rig = load_bench(bench, twins=False) if isinstance(bench, Path | str) else bench
+    if isinstance(twin, Twin) and bench and rig and len(rig.joints) > 1:  # `identify` may write one for each servo
+        whole = load_bench(bench) if isinstance(bench, Path | str) else bench
+        if owner := next((joint.name for joint in whole.joints if joint.twin == twin), None):
+            twin, servo = whole, servo or owner
     if isinstance(twin, Bench):
         if not (rig_twin := twin.rig_twin):
             raise SetupError("This bench has no twin. Run identify on it first.")

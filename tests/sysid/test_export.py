@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import servo_rl
-from servo_rl.bench.file import parse_bench
+from servo_rl.bench.file import load_bench, parse_bench
 from servo_rl.bench.twin import Member, Twin, save_twin
 from servo_rl.recording import Log
 from servo_rl.servos.parameters import GRAVITY_M_S2, Load
@@ -121,3 +121,12 @@ def test_the_command_reports_its_error_and_refuses_what_does_not_fit(tmp_path):
     ):
         result = invoke("export", *arguments)
         assert result.exit_code == 2 and words in result.stderr, result.stderr
+
+
+def test_any_of_a_benchs_own_twins_stands_for_them_all(tmp_path):
+    servo = '[[servo]]\nname = "{0}"\nid = {1}\nmodel = "XL330-M288"\nrange_deg = [-60, 60]\ntwin = "{0}.json"\n'
+    (tmp_path / "head.toml").write_text(servo.format("pan", 1) + "link_m = 0.03\n" + servo.format("tilt", 2))
+    for joint in with_twins(load_bench("head.toml", twins=False)).joints:
+        save_twin(replace(joint.twin, mae_deg=joint.id), tmp_path / f"{joint.name}.json")
+    outcome = outcome_of("export", "tilt.json", "--bench", "head.toml", "--to", "mjcf", "--out", "head.xml")
+    assert list(outcome["servos"]) == ["pan", "tilt"]
