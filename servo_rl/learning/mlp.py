@@ -128,6 +128,8 @@ class Mlp:
                 mean += 0.1 * (gradient - mean)
                 square += max(0.01, 1 / step) * (gradient * gradient - square)
                 layer -= rate * mean / (np.sqrt(square) + 1e-8)
+        for gradient in self._gradients:
+            gradient[:] = 0.0  # or PPO's optimiser would go on applying it while the actor is frozen
 
     def _gradient_below(self, index: int, gradient: Floats, extra: Floats | None = None) -> Floats:
         below: Floats = np.dot(self.layers[index][:, :-1].T, gradient)

@@ -71,6 +71,12 @@ def _too_fine(bench: Bench, response: Response, result: Comparison) -> str | Non
     )
     if result.policy.mean_error_deg > FINE_ROUGHNESSES * roughness_deg:
         return None
+    if result.policy.tip_error_mm is not None:  # a wider range would not make a point any larger
+        return (
+            f"The tip is typically within {result.policy.tip_error_mm:.1f} mm, but backlash and friction (about "
+            f"{roughness_deg:.2f}° in a joint) too often leave it further off. Raise gains.p, tighten the horns, or "
+            "use the policy as it is."
+        )
     return (
         f"The policy is within {result.policy.mean_error_deg:.2f}° and the stock controller within "
         f"{result.stock.mean_error_deg:.2f}°. The task asks for more than backlash, friction and the encoder allow "

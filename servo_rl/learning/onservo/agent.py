@@ -21,6 +21,7 @@ from threadpoolctl import ThreadpoolController
 from servo_rl.env.rollout import Trajectory
 from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.files import check_version, write_atomically
+from servo_rl.learning.first_law import first_law
 from servo_rl.learning.learners import make_learner
 from servo_rl.learning.onservo.hindsight import Hindsight, Transitions
 from servo_rl.learning.ppo import PPO
@@ -35,6 +36,9 @@ REPLAYED_TRANSITIONS = 8192
 UPDATES_PER_ROUND = 10  # for PPO, its passes over one rollout
 ROUNDS_PER_REPLAY = 40
 CRITIC_HEAD_START_ROUNDS = 40
+# On an arm the actor starts out good, and only a critic that is well ahead of it can make it better.
+ARM_CRITIC_EPISODES, ARM_ROUNDS_PER_ACTOR_ROUND = 12, 4
+ARM_STD_SHARE = 0.3  # it explores less, too
 LAST_RATE_SHARE = 0.1
 PPO_FIRST_STD, PPO_LEAST_STD = 0.5, 0.1  # its Gaussian must span the gaps between recorded actions
 PPO_SETBACK_WEIGHT = 0.3
@@ -59,7 +63,9 @@ class Agent:
         spaces: gymnasium.Env[Any, Any] = gymnasium.Env()  # the learner never steps it
         spaces.observation_space, spaces.action_space = self._sharing.spaces(task)
         with global_generators_kept():
-            self._learner = make_learner(settings, spaces, seed, start and self._sharing.part(start))
+            own_start = start and self._sharing.part(start)
+        self._learner = make_learner(settings, spaces, seed, own_start)
+        self._first = own_start or first_law(task, self._sharing)  # for the learner to take after
         self._threads = ThreadpoolController()
         self.has_learned = path.exists()
         if self.has_learned:
@@ -67,7 +73,7 @@ class Agent:
 
     def network(self) -> Network:
         """The policy, without exploration noise."""
-        return self.start if self.start and not self.has_learned else self._sharing.whole(self._learner.network())
+        return self._sharing.whole(self._first if self._first and not self.has_learned else self._learner.network())
 
     def update(self, episodes: Sequence[Trajectory], new_steps: int, run_steps: int, check: Callable[[], None]) -> None:
         """Make as many updates as `new_steps` new steps earn. `check` is called every few milliseconds.
@@ -103,22 +109,25 @@ class Agent:
     def _begin(self, episodes: Sequence[Trajectory], check: Callable[[], None]) -> None:
         learner, batch = self._learner, self._batch(episodes)
         learner.expect_return(float(batch.reward.mean()) / (1 - learner.gamma))
-        if self.start:
-            learner.adopt(self._sharing.part(self.start), batch.observation)
-            learner.actor_frozen = True  # a critic that knows nothing yet would undo what the policy knows
-            self._take_gradient_steps(episodes, [self.settings.learning_rate] * CRITIC_HEAD_START_ROUNDS, check)
-            learner.actor_frozen = False
+        if self._first:
+            learner.adopt(self._first, batch.observation)
+            # A critic that knows nothing yet would undo what the policy knows.
+            rates = [self.settings.learning_rate] * CRITIC_HEAD_START_ROUNDS
+            self._take_gradient_steps(episodes, rates, check, only_critic=True)
 
     def _take_gradient_steps(
-        self, episodes: Sequence[Trajectory], rates: list[float], check: Callable[[], None]
+        self, episodes: Sequence[Trajectory], rates: list[float], check: Callable[[], None], only_critic: bool = False
     ) -> None:
         learner, batch_size = self._learner, self.settings.batch_size
         for index, rate in enumerate(rates):
             if index % ROUNDS_PER_REPLAY == 0:
                 batch = self._batch(episodes)
+            waits = len(episodes) < ARM_CRITIC_EPISODES or (len(rates) - 1 - index) % ARM_ROUNDS_PER_ACTOR_ROUND > 0
+            learner.actor_frozen = only_critic or (waits and bool(self._first) and self._sharing.copies > 1)
             learner.lr_schedule = lambda _, rate=rate: rate  # type: ignore[misc]
             if isinstance(learner, PPO):
                 std = max(PPO_FIRST_STD / math.sqrt(len(episodes)), PPO_LEAST_STD)
+                std *= ARM_STD_SHARE if self._sharing.copies > 1 else 1.0
                 learner.rollout_buffer = _as_rollout(batch, learner, std, batch_size, self._rng)
                 learner.batch_size, learner.n_epochs, learner.normalize_advantage = batch_size, UPDATES_PER_ROUND, False
                 learner.train()
