@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import TextIO
 
-LONGEST_LINE = 200  # bytes; a longer one is cut there
+LONGEST_LINE = 200  # bytes
 READ_BYTES, READ_AHEAD_LINES = 65_536, 100_000
 FULL_PIPE_BYTES = 4000  # the smallest pipes hold little more, so the rest of a list may be waiting behind so much
 AT_ONCE_S = 0.03  # lines that arrive within this of the first were written at once
@@ -62,9 +62,7 @@ class GoalLines:
         try:
             # Not line by line: one read gives all that has been written so far, which tells a list from a stream.
             while data := read(READ_BYTES):
-                *lines, unfinished = (
-                    each[:LONGEST_LINE] for each in (unfinished + data).replace(b"\r", b"\n").split(b"\n")
-                )
+                *lines, unfinished = map(_shortened, (unfinished + data).replace(b"\r", b"\n").split(b"\n"))
                 self._add(lines, len(data) >= FULL_PIPE_BYTES)
             self._add([unfinished], False, last=True)
         finally:
@@ -82,3 +80,8 @@ class GoalLines:
             self._more_behind = more_behind
             self._waiting.extend(lines)
             self._changed.wait_for(lambda: len(self._waiting) < READ_AHEAD_LINES)
+
+
+def _shortened(line: bytes) -> bytes:
+    """The dots keep what is left of a long line from passing for a goal."""
+    return line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + b"..."

@@ -41,7 +41,14 @@ def test_a_live_stream_is_followed_at_its_newest_line_however_far_behind_the_sha
     with piped() as (write, step):
         write("10\n20\n30\n")  # what piled up while the program started
         assert step(0) == 10
-        for text, newest in (("-40\n", -40), ("5\n-20\n50\n", 50), ("7\nlost\n", 7), ("-1", 7), ("2\r\n", -12)):
+        for text, newest in (
+            ("-40\n", -40),
+            ("5\n-20\n50\n", 50),
+            ("7\nlost\n", 7),
+            ("0" * 300 + "45\n", 7),
+            ("-1", 7),
+            ("2\r\n", -12),
+        ):
             write(text)
             assert step(0) == newest
 
