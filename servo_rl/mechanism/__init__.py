@@ -15,6 +15,7 @@ Array = NDArray[np.float64]
 BASE = -1  # as a parent, or as the link of a shape
 DOWN = np.array([0.0, 0.0, -1.0])
 MOST_JOINTS = 12
+ARM_JOINTS = 3  # a rig with this many servos or more is treated as an arm
 WEIGHTLESS_NM = 1e-9
 SAMPLED_POSES = 400
 MOST_SWEEPS, SETTLED_RAD = 200, 1e-8

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from serial.tools.list_ports import comports
 
 from servo_rl.bench import Bench
+from servo_rl.mechanism import ARM_JOINTS
 
 
 class Place(NamedTuple):
@@ -31,7 +32,7 @@ def shared_names(bench: Bench) -> set[str]:
 
 
 def _is_arm(bench: Bench) -> bool:
-    return bool(bench.robot or (bench.description and len(bench.joints) > 2))
+    return bool(bench.robot or (bench.description and len(bench.joints) >= ARM_JOINTS))
 
 
 def _zeros(bench: Bench) -> str:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench, one_or_each
 from servo_rl.errors import SetupError
+from servo_rl.mechanism import ARM_JOINTS
 from servo_rl.servos.control import MODES, Control
 from servo_rl.tasks.ability import crossing_s
 from servo_rl.tasks.driving import Drive
@@ -21,7 +22,6 @@ from servo_rl.tasks.interface import Interface, Signal
 Observation = NDArray[np.float32]
 GoalKind = Literal["smooth", "camera", "steps", "still"]
 OFFSET_SPAN_RAD = math.radians(25)
-ARM_SERVOS = 3
 HOME_CHOICES, HOME_ROOM = 64, 0.3  # the room is a share of the half range
 MOST_DRAWS, SPARE_DRAWS = 8, 6  # of poses, until enough are possible
 BUILTIN_NAMES = ("reach", "settle", "track", "swingup", "arm")
@@ -326,7 +326,7 @@ class Task:
     @property
     def on_arm(self) -> bool:
         """Whether the rig has so many servos that they load each other, and its links can meet."""
-        return len(self.bench.joints) >= ARM_SERVOS
+        return len(self.bench.joints) >= ARM_JOINTS
 
     @property
     def minds_poses(self) -> bool:

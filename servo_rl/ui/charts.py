@@ -16,9 +16,9 @@ from servo_rl.env.evaluation import Comparison
 from servo_rl.errors import SetupError
 from servo_rl.events import Score, Trial
 from servo_rl.files import write_atomically
+from servo_rl.mechanism import ARM_JOINTS
 from servo_rl.policy import Policy
 from servo_rl.ui.maps import policy_maps_of
-from servo_rl.ui.status import ARM_JOINTS
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Each has its own dashes too.
 LINES: tuple[dict[str, Any], ...] = (

@@ -22,6 +22,7 @@ from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Evaluator
 from servo_rl.errors import SetupError
 from servo_rl.files import read_bytes, write_atomically
+from servo_rl.mechanism import ARM_JOINTS
 from servo_rl.policy import Policy
 from servo_rl.policy.file import FILE_NAME as POLICY_FILE
 from servo_rl.policy.file import load_policy, stages_of
@@ -29,7 +30,7 @@ from servo_rl.ui import charts
 from servo_rl.ui.bench_facts import rig_facts, servo_facts
 from servo_rl.ui.history import History
 from servo_rl.ui.results import PLACES, SIMULATED, error_texts, only_rival_simulated, verdict
-from servo_rl.ui.status import ARM_JOINTS, BACKEND_WORDS
+from servo_rl.ui.status import BACKEND_WORDS
 from servo_rl.ui.words import duration, loop_words, printable
 from servo_rl.workflows.run_folder import RunFolder
 

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from servo_rl import events
 from servo_rl.backend import BACKENDS
+from servo_rl.mechanism import ARM_JOINTS
 from servo_rl.ui.words import duration
 
 MOTION_SAMPLES = 400
 CURVE_POINTS = 400
 RECENT_ENTRIES = 50
-ARM_JOINTS = 3
 PACE_WINDOW_S = 30.0
 SIMULATORS = tuple(name for name, kind in BACKENDS.items() if kind.simulator)
 BACKEND_WORDS = {name: kind.status for name, kind in BACKENDS.items()}

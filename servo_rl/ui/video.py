@@ -13,9 +13,9 @@ from servo_rl.bench import Bench
 from servo_rl.env.gym import ServoEnv
 from servo_rl.errors import SetupError
 from servo_rl.files import write_atomically
+from servo_rl.mechanism import ARM_JOINTS
 from servo_rl.policy import Policy
 from servo_rl.tasks import Task
-from servo_rl.ui.status import ARM_JOINTS
 
 VIDEO_S = 6.0  # the episode under way is then played to its end
 LONGEST_VIDEO_S = 30.0

@@ -11,7 +11,7 @@ import numpy as np
 from servo_rl.backend import Array
 from servo_rl.bench import Bench, Joint
 from servo_rl.errors import SetupError
-from servo_rl.mechanism import BASE, DOWN
+from servo_rl.mechanism import ARM_JOINTS, BASE, DOWN
 from servo_rl.recording import Log
 from servo_rl.servos.parameters import GRAVITY_M_S2
 from servo_rl.sim.engine import principal_axes
@@ -24,7 +24,7 @@ STEP_S, COMMAND_S = 0.005, 0.02
 MOTIONS, MOTION_S, ITERATIONS = 6, 15.0, 8
 # How much of each range the motion covers, and its top speed. Friction is one number here, and an arm's load changes
 # so much with its pose that no number suits them all, so an arm's is fitted around the middle.
-MOTION, ARM_MOTION, ARM_SERVOS = (0.8, 2.0), (0.2, 0.8), 3
+MOTION, ARM_MOTION = (0.8, 2.0), (0.2, 0.8)
 LEAST_KG, LEAST_KG_M2, THINNEST_M = 1e-6, 1e-10, 1e-5  # MuJoCo refuses less
 HARD_FRICTION = {"solimpfriction": (0.9999, 0.9999), "solreffriction": (2 * STEP_S, 1)}  # by default a joint creeps
 
@@ -71,7 +71,7 @@ def _first_guess(bench: Bench, index: int) -> Terms:
 def _motion(bench: Bench, rng: np.random.Generator) -> tuple[Array, Array]:
     """Goals, and our twin's answer, each as [samples, servos]."""
     time_s, recording = np.arange(0, MOTION_S, COMMAND_S), {}
-    share, fastest_rad_s = ARM_MOTION if len(bench.joints) >= ARM_SERVOS else MOTION
+    share, fastest_rad_s = ARM_MOTION if len(bench.joints) >= ARM_JOINTS else MOTION
     for joint in bench.joints:
         low_rad, high_rad = (-np.pi / 2, np.pi / 2) if joint.continuous else (joint.low_rad, joint.high_rad)
         margin_rad = (1 - share) * (high_rad - low_rad) / 2

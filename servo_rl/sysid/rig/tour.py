@@ -9,6 +9,7 @@ import numpy as np
 from servo_rl.backend import Array, Mask
 from servo_rl.bench import Bench
 from servo_rl.bench.workspace import strength_nm
+from servo_rl.mechanism import ARM_JOINTS
 from servo_rl.sysid.excitation import RANGE_SHARE, free_speed_rad_s
 
 FASTEST_RAD_S, SPEED_SHARE = 1.8, 0.6  # the share is of a joint's speed limit, and of what its effort limit gives
@@ -39,7 +40,7 @@ _LEGS = (
 
 def moves_together(bench: Bench) -> bool:
     """An arm's joints cannot take turns with the others at zero: that is slow, and the pose may not be clear."""
-    is_arm = len(bench.joints) > 2 or (len(bench.joints) > 1 and bench.table_m is not None)
+    is_arm = len(bench.joints) >= ARM_JOINTS or (len(bench.joints) > 1 and bench.table_m is not None)
     return is_arm and bool(bench.description) and not any(joint.continuous for joint in bench.joints)
 
 
