@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import servo_rl
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Evaluator
 from servo_rl.event_bus import EventBus
@@ -19,7 +20,7 @@ from servo_rl.workflows.transfer import TransferRequest, transfer
 from tests.arms import calibrated_so101
 from tests.sysid.rigs import true_arm
 
-BENCH = calibrated_so101()
+BENCH, ROOT = calibrated_so101(), Path(__file__).parents[2]
 
 
 def law_policy(task):
@@ -49,3 +50,14 @@ def test_training_begins_as_the_first_law_and_its_frozen_actor_stays_so():
     learn(task, BENCH, recipe(task), max_steps=20_000, event_bus=event_bus)
     first, last = (event.mean_error_deg for event in events if hasattr(event, "mean_error_deg"))
     assert last < 1.3 * first
+
+
+def test_learning_on_an_arms_servos_keeps_the_first_law_until_it_is_beaten_and_resumes():
+    keys = {"backend": "mock", "progress": False, "set": ["gradient_steps=1"]}
+    Path("arm.toml").write_text((ROOT / "hardware/so101.toml").read_text())
+    first = servo_rl.train("arm", "arm.toml", steps=110, out="run", **keys)
+    resumed = servo_rl.train(resume="run", steps=130, **keys)
+    assert (first.steps, resumed.steps) == (110, 130)
+    task = resumed.policy.task_for(servo_rl.load_bench("arm.toml"))
+    observation = np.random.default_rng(0).uniform(-0.3, 0.3, (4, len(task.layout())))
+    assert resumed.policy(observation) == pytest.approx(law_policy(task)(observation), abs=1e-6)

@@ -38,6 +38,7 @@ ROUNDS_PER_REPLAY = 40
 CRITIC_HEAD_START_ROUNDS = 40
 # On an arm the actor starts out good, and only a critic that is well ahead of it can make it better.
 ARM_CRITIC_EPISODES, ARM_ROUNDS_PER_ACTOR_ROUND = 12, 4
+ARM_EPISODES_PER_UPDATE = 8
 ARM_STD_SHARE = 0.3  # it explores less, too
 LAST_RATE_SHARE = 0.1
 PPO_FIRST_STD, PPO_LEAST_STD = 0.5, 0.1  # its Gaussian must span the gaps between recorded actions
@@ -52,20 +53,21 @@ class Agent:
         settings: Which learner, and its settings.
         seed: For its first weights and its batches.
         path: The file that it saves to, and takes its weights from if that exists.
-        start: A policy to fine-tune.
+        start: A policy to fine-tune. Without one, an arm fine-tunes its first law.
     """
 
     def __init__(self, task: Task, settings: Settings, seed: int, path: Path, start: Network | None = None) -> None:
-        self.settings, self.seed, self.start, self._path = settings, seed, start, path
+        self.settings, self.seed, self._path = settings, seed, path
         self._rng = np.random.default_rng([seed, 3])
         self._sharing = Sharing.of(task, start)
         self._hindsight = Hindsight(task, REPLAYED_TRANSITIONS, self._rng, self._sharing)
         spaces: gymnasium.Env[Any, Any] = gymnasium.Env()  # the learner never steps it
         spaces.observation_space, spaces.action_space = self._sharing.spaces(task)
         with global_generators_kept():
-            own_start = start and self._sharing.part(start)
-        self._learner = make_learner(settings, spaces, seed, own_start)
-        self._first = own_start or first_law(task, self._sharing)  # for the learner to take after
+            self._learner = make_learner(settings, spaces, seed, start and self._sharing.part(start))
+        law = None if start else first_law(task, self._sharing)
+        self.start, self.starts_from_law = self._sharing.whole(law) if law else start, bool(law)
+        self.episodes_per_update = ARM_EPISODES_PER_UPDATE if self._sharing.copies > 1 else 1
         self._threads = ThreadpoolController()
         self.has_learned = path.exists()
         if self.has_learned:
@@ -73,7 +75,7 @@ class Agent:
 
     def network(self) -> Network:
         """The policy, without exploration noise."""
-        return self._sharing.whole(self._first if self._first and not self.has_learned else self._learner.network())
+        return self.start if self.start and not self.has_learned else self._sharing.whole(self._learner.network())
 
     def update(self, episodes: Sequence[Trajectory], new_steps: int, run_steps: int, check: Callable[[], None]) -> None:
         """Make as many updates as `new_steps` new steps earn. `check` is called every few milliseconds.
@@ -109,8 +111,8 @@ class Agent:
     def _begin(self, episodes: Sequence[Trajectory], check: Callable[[], None]) -> None:
         learner, batch = self._learner, self._batch(episodes)
         learner.expect_return(float(batch.reward.mean()) / (1 - learner.gamma))
-        if self._first:
-            learner.adopt(self._first, batch.observation)
+        if self.start:
+            learner.adopt(self._sharing.part(self.start), batch.observation)
             # A critic that knows nothing yet would undo what the policy knows.
             rates = [self.settings.learning_rate] * CRITIC_HEAD_START_ROUNDS
             self._take_gradient_steps(episodes, rates, check, only_critic=True)
@@ -123,7 +125,7 @@ class Agent:
             if index % ROUNDS_PER_REPLAY == 0:
                 batch = self._batch(episodes)
             waits = len(episodes) < ARM_CRITIC_EPISODES or (len(rates) - 1 - index) % ARM_ROUNDS_PER_ACTOR_ROUND > 0
-            learner.actor_frozen = only_critic or (waits and bool(self._first) and self._sharing.copies > 1)
+            learner.actor_frozen = only_critic or (waits and bool(self.start) and self._sharing.copies > 1)
             learner.lr_schedule = lambda _, rate=rate: rate  # type: ignore[misc]
             if isinstance(learner, PPO):
                 std = max(PPO_FIRST_STD / math.sqrt(len(episodes)), PPO_LEAST_STD)

@@ -58,6 +58,10 @@ class OnServoTrainer:
         if self._state.solved:
             return "solved"
         try:
+            if self._first_law_passes():
+                self._state.solved = True
+                self._finish_learning("solved")
+                return "solved"
             return self._fine_tune(self._agent.start) if self._agent.start else self._learn_afresh()
         except SafetyStop as stop:
             if stop.cause in SLOWLY_NOTICED_FAULTS and not isinstance(stop, TorqueNotConfirmed):
@@ -67,6 +71,14 @@ class OnServoTrainer:
     def policy(self) -> Policy:
         """The agent's, as it stands."""
         return Policy.trained_on(self._collector.task, self._agent.network()).moved_to(self._collector.bench)
+
+    def _first_law_passes(self) -> bool:
+        """Where the bench is right about an arm, that law may be all it needs."""
+        agent, evaluator = self._agent, self._evaluator
+        if not agent.starts_from_law or self._state.steps or self._collector.steps_left < evaluator.attempt_steps:
+            return False
+        self._event_bus.emit(Stage("check the first law on the servo"))
+        return evaluator.passes(agent.network())
 
     def _learn_afresh(self) -> Ending:
         stopped = self._learn()
@@ -157,10 +169,11 @@ class OnServoTrainer:
         """Learn from whatever is new, as if that were `at_least` so many episodes."""
         store, state = self._store, self._state
         new_episodes = store.episode_count - state.learned_episodes
-        if not (new_episodes and store.recent):
+        if new_episodes < (1 if at_least else self._agent.episodes_per_update) or not store.recent:
             return
         self._event_bus.emit(State("learning", "none"))  # only the driver speaks for the torque
-        new_steps = max(at_least, min(new_episodes, MOST_EPISODES_PER_UPDATE)) * self._collector.episode_steps
+        most_episodes = max(MOST_EPISODES_PER_UPDATE, self._agent.episodes_per_update)
+        new_steps = max(at_least, min(new_episodes, most_episodes)) * self._collector.episode_steps
         self._agent.update(store.recent, new_steps, state.steps, self._event_bus.check)
         policy = self.policy()
         with stop_if_unsaved():
