@@ -19,8 +19,7 @@ def watched(progress: Progress) -> Iterator[EventBus]:
         with progress_line(event_bus) if progress and event_bus is not progress else nullcontext():
             yield event_bus
     except BaseException as error:
-        if result := result_so_far(error):
-            vars(error)["result"] = result
-            for line in result.whereabouts():
-                error.add_note(line)
+        vars(error)["result"] = result = result_so_far(error)
+        for line in result.whereabouts() if result else ():
+            error.add_note(line)
         raise

@@ -135,6 +135,13 @@ def test_an_interrupt_under_torque_turns_it_off():
     assert "on" in event_bus.torque and event_bus.torque[-1] == "off"
 
 
+def test_an_interrupted_evaluation_has_no_result():
+    event_bus = Interrupting(lambda event: isinstance(event, State))
+    with pytest.raises(KeyboardInterrupt) as stop:
+        servo_rl.evaluate(linear_policy("reach"), backend="mock", progress=event_bus)
+    assert stop.value.result is None
+
+
 def test_another_thread_can_stop_a_run():
     event_bus = servo_rl.EventBus()
     events = event_bus.subscribe()
