@@ -10,7 +10,7 @@ from servo_rl.recording import Log
 from servo_rl.servos.models import MODELS, ServoModel, find_model
 from servo_rl.servos.parameters import Actuator
 
-_MODEL_SPECIFIC = [name for name in Actuator._field_defaults if name not in ("delay_s", "heating_c_per_j", "cooling_s")]
+_MODEL_SPECIFIC = [name for name in Actuator._field_defaults if name not in ("heating_c_per_j", "cooling_s")]
 _FEETECH = re.compile(r"(sts?|scs|sms?|hls?)\d+")
 
 

@@ -1,5 +1,6 @@
 """`identify` on an emulated SO-101 that holds a payload which its bench does not declare."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import servo_rl
 from servo_rl.bench.file import load_bench
 from servo_rl.bench.snapshot import from_snapshot, to_snapshot
+from servo_rl.bench.twin import load_any_twin
 from servo_rl.env.backends import BackendFactory
 from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.mechanism.correction import Correction, corrected
@@ -16,6 +18,8 @@ from servo_rl.sim.randomise import randomised, with_wide_members
 from servo_rl.sysid.rig.tour import Tour
 from servo_rl.workflows.identify import identify_and_store, stale_twins
 from servo_rl.workflows.result import result_so_far
+from servo_rl.workflows.run_folder import RunFolder
+from servo_rl.workflows.twin_upkeep import TwinUpkeep
 from tests.contacts import random_arm
 from tests.sysid.rigs import bench_file, true_arm
 
@@ -70,6 +74,19 @@ def test_its_logs_replay_from_their_folder(run):
 def test_the_twin_is_stale_once_the_payload_is_gone(run):
     servo = BackendFactory("mock", mock_bus=true_arm(run.bench, 1, 0.0))
     assert "elbow_flex" in stale_twins(run.result.bench, servo, servo.event_bus, emulated=True)
+
+
+def test_a_refit_learns_from_the_logs_so_far_and_needs_no_servo(run, tmp_path):
+    other_kg, servo = 0.2, BackendFactory("mock")
+    heavier = BackendFactory("mock", mock_bus=true_arm(run.bench, 1, other_kg))
+    upkeep = TwinUpkeep(
+        replace(run.result.bench, path=None), servo, "position", 0, RunFolder.create(tmp_path / "run", "arm")
+    )
+    stale_twins(run.result.bench, heavier, heavier.event_bus, emulated=True, keep_log=upkeep.keep_episode_log)
+    upkeep.refit()
+    upkeep.save_in_folder()
+    assert load_any_twin(tmp_path / "run/rig.twin.json").payload_kg == pytest.approx(other_kg, abs=0.05)
+    assert servo.mock_bus is None and "--bench" in upkeep.how_to_fit()
 
 
 def test_training_draws_arms_that_could_exist(run):
