@@ -45,7 +45,7 @@ SERVO_SECONDS, ARM_SECONDS, FEWEST_EPISODES = 14.0, 20.0, 3  # for each controll
 SERVO_MOVES = 20
 TUNED_HASTE = 3  # tuned gains decide nothing, so on the servo they play this many times fewer episodes
 MOST_TORQUE_S, MOST_ARM_TORQUE_S = 60.0, 180.0  # where they would pass these, tuned gains are only simulated
-ARMING_AND_LOWERING_S = 3.0
+CHANGING_GAINS_S = 1.0
 SLOW_FRACTION = 0.5  # of the speed limit
 SLOW_MOVES = 3
 # The servo falls short when its error is more than this many times the simulator's, plus a few encoder counts.
@@ -312,18 +312,21 @@ class _Transfer:
         self._event_bus.emit(Stage("the stock controller on the servo"))
         self._on_servo.stock()
         self._event_bus.emit(Stage("the policy on the servo"))
+        before_s = servo_seconds(self._servo.wear)
         on_servo = self._on_servo.compare(policy.network)
         episodes = math.ceil(self._on_servo.episodes / TUNED_HASTE)
-        if self._gains and not self._tuned_on_servo and self._has_time_for(episodes):
+        # The way to the start and the lowering take as long as they did for the policy.
+        spared_s = 0.0 if self._task.open_loop else (self._on_servo.episodes - episodes) * self._task.episode_s
+        tuned_s = servo_seconds(self._servo.wear) - before_s - spared_s + CHANGING_GAINS_S
+        if self._gains and not self._tuned_on_servo and self._has_time_for(tuned_s):
             self._event_bus.emit(Stage("tuned gains on the servo"))
             self._tuned_on_servo = self._on_servo.tuned(self._gains, episodes)
         self._event_bus.emit(Stage("the same targets on the twin"))
         on_twin = self._on_twin(self._on_servo).compare(policy.network, self._gains)
         return replace(on_servo, tuned=self._tuned_on_servo or on_twin.tuned), on_twin
 
-    def _has_time_for(self, episodes: int) -> bool:
-        """Whether so many more leave the time under torque within what a default transfer may take."""
-        more_s = episodes * self._task.episode_s + ARMING_AND_LOWERING_S
+    def _has_time_for(self, more_s: float) -> bool:
+        """Whether that leaves the time under torque within what a default transfer may take."""
         most_s = MOST_ARM_TORQUE_S if self._task.minds_poses else MOST_TORQUE_S
         return bool(self._request.episodes) or servo_seconds(self._servo.wear) + more_s <= most_s
 
