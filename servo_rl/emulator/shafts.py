@@ -13,6 +13,7 @@ from servo_rl.emulator.table import FINER_STEPS, make_table, no_contact, push_ba
 from servo_rl.kernels.jit import inline, kernel
 from servo_rl.kernels.smooth import clip, fade
 from servo_rl.mechanism import Mechanism
+from servo_rl.mechanism.clearance import lowest_m
 from servo_rl.servos.models import ServoModel
 from servo_rl.servos.parameters import ROOM_C, Actuator, Load, as_records
 from servo_rl.sim.actuator import LOOP_SETTINGS, OFF, steps_in
@@ -21,7 +22,7 @@ from servo_rl.sim.servos import make_servos, send
 
 COMMANDS_PER_S = 500
 JAM_NM = 1000.0
-SETTLING_S = 2.0
+SETTLING_S, LIFT_S, MOST_LIFTS, SUNK_M = 2.0, 0.001, 200, 0.0002
 # An actuator's delay includes the link's, and here the link is emulated: this is a quick link's share.
 LINK_DELAY_S = 0.0015
 STICKING_RAD_S = 0.05  # static friction fades above this speed
@@ -107,7 +108,7 @@ class Shafts:
         self._actuators, self._loads = as_records([each.actuator for each in mounts], [each.load for each in mounts])
         self._actuators["delay_s"] = np.maximum(self._actuators["delay_s"] - LINK_DELAY_S, 0.0)
         self._actuators["backlash_rad"] = np.maximum(self._actuators["backlash_rad"], imperfections.backlash_rad)
-        self.extras = _extras(mounts, imperfections, seed)
+        self.extras, self._mechanism = _extras(mounts, imperfections, seed), mechanism
         self.table = make_table(mechanism, self._actuators["armature_kg_m2"][0], table_m)
         self._push_nm = np.zeros_like(self.rigs.push_nm)
         self._stats = np.zeros(len(mounts), _STATS)
@@ -135,7 +136,14 @@ class Shafts:
 
     def come_to_rest(self) -> None:
         """Let a limp arm find its place on the table before anything is recorded."""
-        self.advance(SETTLING_S)
+        for _ in range(MOST_LIFTS):  # one that starts inside it is lifted out bit by bit, or it would be thrown
+            self._advance_and_stop(LIFT_S)
+            if lowest_m(self._mechanism, self.rigs.angle_rad[0]) > self.table.height_m - SUNK_M:
+                break
+        self._advance_and_stop(SETTLING_S)
+
+    def _advance_and_stop(self, seconds: float) -> None:
+        self.advance(seconds)
         self.place(self.rigs.angle_rad[0].copy())
         self.reset_stats()
 

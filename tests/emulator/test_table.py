@@ -25,6 +25,14 @@ def test_a_limp_arm_falls_onto_the_table_and_stays_there(table_m):
     assert bus.table.fastest_m_s > 0.2 and bus.table.touching_s > 3 and -0.008 < bus.table.lowest_m < 0
 
 
+def test_an_arm_whose_rest_pose_is_inside_the_table_starts_folded_on_it():
+    errors_rad = np.radians([0, -3, -3, 3, 0, 0])
+    assert lowest_m(so101().mechanism, so101().resting_rad - errors_rad) < -0.005
+    bus = emulated_so101(zero_errors_rad=errors_rad)
+    assert lowest_corner_m(bus) == pytest.approx(0, abs=0.001)
+    assert bus.angle_rad + errors_rad == pytest.approx(so101().resting_rad, abs=np.radians(6))
+
+
 def test_with_no_table_it_falls_on():
     bus = EmulatedBus.from_bench(so101(workspace={"table_m": False}), payload_kg=0.2)
     bus.place(OUTSTRETCHED_RAD)
