@@ -29,6 +29,13 @@ if TYPE_CHECKING:
 DEGREE_DIGITS = 10
 
 
+def make_task(kind: type[Task], bench: Bench, control: Control | None, policy: Any, goals: GoalKind | None) -> Task:
+    """For one rig, from an env's arguments."""
+    if policy is not None and not hasattr(policy, "task_for"):
+        raise SetupError(f"policy takes a Policy, not a {type(policy).__name__}. Use servo_rl.load_policy(path).")
+    return with_goals(policy.task_for(bench, kind, control) if policy else kind(bench, control), goals)
+
+
 def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box[Any], gymnasium.spaces.Box[Any]]:
     """One rig's observation space and action space."""
     bound = task.policy_interface.bound
@@ -95,8 +102,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
     ) -> None:
         task_class = find_task(task)
         bench = choose_bench(bench, task_class.builtin_bench, backend, port)
-        made = policy.task_for(bench, task_class, control) if policy else task_class(bench, control)
-        self.task = with_goals(made, goals)
+        self.task = make_task(task_class, bench, control, policy, goals)
         self.observation_space, self.action_space = spaces_of(self.task)
         self._dtype = self.observation_space.dtype = labelled_dtype(self.task)
         self.render_mode = render_mode

@@ -15,14 +15,13 @@ from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
 from servo_rl.env.backends import open_backend
 from servo_rl.env.batch_env import BatchEnv
-from servo_rl.env.gym import ServoEnv, goal_from, infos_of, spaces_of
+from servo_rl.env.gym import ServoEnv, goal_from, infos_of, make_task, spaces_of
 from servo_rl.env.success import SuccessJudge
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
 from servo_rl.tasks import Task, find_task
 from servo_rl.tasks.base import GoalKind, Observation
 from servo_rl.tasks.scaling import labelled_dtype
-from servo_rl.tasks.track import with_goals
 
 if TYPE_CHECKING:
     from servo_rl.env.picture import Camera
@@ -69,8 +68,7 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
             raise SetupError(f"There is no render_mode {render_mode!r}. Use 'rgb_array'.")
         kind = find_task(task)
         self.bench = choose_bench(bench, kind.builtin_bench, backend, port)
-        made = policy.task_for(self.bench, kind, control) if policy else kind(self.bench, control)
-        self._one_rig = with_goals(made, goals)
+        self._one_rig = make_task(kind, self.bench, control, policy, goals)
         self.task, self.num_envs, self.render_mode = self._one_rig.spawn(num_envs), num_envs, render_mode
         self.metadata = {"autoreset_mode": autoreset_mode, "render_modes": ["rgb_array"]}
         self.metadata["render_fps"] = self.bench.rate_hz

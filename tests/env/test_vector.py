@@ -109,3 +109,9 @@ def test_track_is_judged_against_an_estimate_of_the_stock_controllers_error():
             *during, last = (env.step(np.zeros(1, np.float32))[-1] for _ in range(env.unwrapped.task.episode_steps))
         assert not any("is_success" in info for info in during) and last["is_success"] is False
     assert np.median(gaps) < 0.1 and max(gaps) < 0.3
+
+
+@pytest.mark.parametrize("make", [gymnasium.make, gymnasium.make_vec])
+def test_a_path_in_place_of_a_policy_names_the_function_that_loads_it(make):
+    with pytest.raises(servo_rl.SetupError, match="load_policy"):
+        make("ServoTrack-v0", policy="runs/track")
