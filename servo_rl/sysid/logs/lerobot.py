@@ -20,6 +20,7 @@ GOALS, ANGLES, TIME, EPISODE = COLUMNS = ("action", "observation.state", "timest
 MOST_FRAMES, MOST_NUMBERS = 2_000_000, 40_000_000  # eleven hours at 50 Hz
 GRIPPER = "gripper"  # LeRobot counts it from 0 to 100 over its range, whatever the unit of the others
 DEGREES_PER_COUNT = (360 / 4095, 360 / 4096)  # as LeRobot has it now, and as it had
+FINEST_STEP = 0.02  # a count is at least 0.049 percent
 FEWEST_READINGS = 12  # different ones, to tell the size of a count
 
 
@@ -38,7 +39,7 @@ def read_data_set(path: Path, flags: Facts, subject: Subject) -> Iterator[tuple[
     if not chosen:
         raise SetupError(f"its {GOALS} and {ANGLES} name no joint in common, so it holds no goals for the servos.")
     readings = {name: frames[ANGLES][:, angle_names.index(name)] for name in chosen}
-    unit = _unit(flags.angle_unit, [values for name, values in readings.items() if name != GRIPPER])
+    unit = _unit(flags.angle_unit, [values for name, values in readings.items() if name != GRIPPER], frames[EPISODE])
     order = np.argsort(frames[EPISODE], kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(frames[EPISODE][order])) + 1):
         for name, joint in chosen.items() if len(rows) > 1 else ():
@@ -115,14 +116,17 @@ def _names(path: Path, key: str, count: int, subject: Subject) -> list[str]:
     return list(names)
 
 
-def _unit(flag: str | None, readings: list[Array]) -> str:
+def _unit(flag: str | None, readings: list[Array], episodes: Array) -> str:
     """A data set does not record it. But only degrees pass 100, or come in the encoder's own steps."""
     beyond_percent = any(np.abs(values).max() > 101 for values in readings)
     if flag == "percent" and beyond_percent:
         raise SetupError("its angles pass 100, so they are not in percent. Pass --angle-unit deg.")
     levels = [each for each in map(np.unique, readings) if len(each) >= FEWEST_READINGS]
     in_counts = bool(levels) and any(all(_in_steps(each, step) for each in levels) for step in DEGREES_PER_COUNT)
-    if flag is None and not (in_counts or beyond_percent):
+    # Readings that lie closer than one count were not recorded by LeRobot, so its percent is no likelier than the
+    # default. Only one episode can show that, since a merged data set has several calibrations.
+    computed = any((np.diff(np.unique(each[episodes == episodes[0]])) < FINEST_STEP).any() for each in readings)
+    if flag is None and not (in_counts or beyond_percent or computed):
         raise SetupError(
             "a data set does not record its unit, and these angles may be percent of each joint's range. Pass "
             "--angle-unit percent, or --angle-unit deg if it was recorded with use_degrees."

@@ -166,7 +166,14 @@ def test_percent_is_of_the_calibrated_range_though_the_description_narrows_it(tm
     assert_is_the_sample(next(iter(read_recordings([folder], bench, Facts(angle_unit="percent")).values())))
 
 
-def test_percent_is_never_taken_for_degrees(tmp_path):
+def test_angles_that_no_encoder_has_rounded_are_in_degrees(tmp_path):
+    pytest.importorskip("pyarrow")
+    folder = write_data_set(tmp_path / "set", [(TIME_S, GOALS_DEG, GOALS_DEG - 1)], 3)
+    (recording,) = read_recordings([folder], BENCH).values()
+    assert np.degrees(recording["elbow_flex"].angle_rad) == pytest.approx(GOALS_DEG[:, 2] - 1, abs=1e-3)
+
+
+def test_recorded_percent_is_never_taken_for_degrees(tmp_path):
     with pytest.raises(SetupError, match="--angle-unit percent"):
         read_recordings([data_set(tmp_path, percent=True)], BENCH)
 
