@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from servo_rl.ui.charts import Chart
 
 MOST_ROUNDS = 3
-STALLED_EVALUATIONS = 12  # most benches are solved within 3
+STALLED_EVALUATIONS, STALLED_MOVE_EVALUATIONS = 12, 6  # most benches are solved within 3, and whole moves take longer
 ARM_HASTE = 2  # an arm gets this many times fewer of those, and of the simulated episodes
 SIMULATED_EPISODES = 128
 SAME_SUCCESS_RATE, SAME_ERROR_SHARE = 0.02, 0.05  # within these, another engine only confirms `fast`
@@ -180,8 +180,11 @@ class _Transfer:
                 # An arm would have to be parked for each pause, and lifted again.
                 with self._servo.keeping_torque() if self._task.minds_poses else nullcontext():
                     self._twins.make_current()
+                    first_bench = self.bench
                     while not (ending := self._round()) and result.rounds < most_rounds:
                         self._twins.refit()
+                        if result.rounds > 1 and self.bench is first_bench:  # two seeds have failed on the best twin
+                            break
                 result.stopped = ending or ("solved" if self._request.policy and result.solved else "rounds")
                 result.advice = None if result.solved else self._advice()
             finally:
@@ -262,7 +265,9 @@ class _Transfer:
             self._settings,
             seed=seed,
             event_bus=self._event_bus,
-            stalled_evaluations=STALLED_EVALUATIONS // self._haste,
+            stalled_evaluations=STALLED_MOVE_EVALUATIONS
+            if self._task.open_loop
+            else STALLED_EVALUATIONS // self._haste,
             checkpoints=keep,
         )
         return replace(learned.policy, own_task=self._own_task), learned.solved
