@@ -72,7 +72,8 @@ class RunResult(Result):
         return 1000 * math.dist(self.tip_m, self.goal_m) if self.tip_m and self.goal_m else None
 
     def whereabouts(self) -> list[str]:
-        return [*self.ending(), *super().whereabouts()]
+        ordinary = self.stopped in ("quit", "interrupted")  # as a live stream ends. After a fault, its cause comes last
+        return [*(self.ending() if ordinary else []), *super().whereabouts()]
 
     def ending(self) -> list[str]:
         """Sentences that say where the rig last was, against its goal."""
