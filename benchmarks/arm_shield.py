@@ -73,11 +73,19 @@ def freedom_rows(data, rng):
         missed_m = np.linalg.norm(tip_m(go_to(bench, bench.resting_rad, free_rad, 10.0)) - tip_m(free_rad), axis=1)
         share = np.mean(missed_m < 0.01)
         yield Row(f"{name}: free poses whose tip it gets to within 1 cm", f"{share:.0%}", "80%", share >= 0.8)
-        turns = np.linspace(-10, 25, 8)[:, None]  # the gripper points down at the table, from 15 to 25 cm out
-        pressing_rad = np.radians([0, 0, 35, 55, 0, 0] + turns * [0, 1, -1.1, 0.1, 0, 0])
+        drawn_rad = rng.uniform(*bench.ranges_rad, (20 * POSES, 6)) * [0, 1, 1, 0, 0, 0]
+        drawn_rad[:, 3] = np.pi / 2 - drawn_rad.sum(axis=1)  # the gripper points straight down
+        out_m, _, up_m = tip_m(drawn_rad).T
+        pressing_rad = drawn_rad[
+            (drawn_rad[:, 3] < bench.ranges_rad[1, 3]) & (out_m > 0.15) & (abs(up_m - 0.01) < 0.005)
+        ]
         heights_mm = 1000 * tip_m(go_to(bench, np.zeros(6), pressing_rad))[:, 2]
-        measured = f"{heights_mm.min():.0f} mm near the base, up to {heights_mm.max():.0f} mm further out"
-        yield Row(f"{name}: the tip's least height", measured, "30 mm", heights_mm.min() <= 30)
+        measured = "{:.0f} mm at best, {:.0f} mm typically, {:.0f} mm at worst".format(
+            *np.percentile(heights_mm, [0, 50, 100])
+        )
+        yield Row(
+            f"{name}: the tip's height when it is sent down to the table", measured, "30 mm", heights_mm.min() <= 30
+        )
 
 
 def ending_rows(rng):

@@ -16,10 +16,10 @@ from servo_rl.mechanism.hulls import Solid, solids_of, with_rods
 CORE_INSET_M = 0.012  # boxes are shrunk by this, so that links which touch still have a direction between them
 PROJECTIONS = 2
 TABLE_CORE_M = 5.0  # the table's core is a sheet this far below it and this wide, so the way from it is straight up
-PARALLEL_JOINTS = 3  # the most whose errors tilt a link the same way
 UNMOVED_M = 1e-4  # for each radian
 NEAR_RAD = 0.25  # a pair that no sampled pose brings within so much turn of touching is left out
-TIGHT_M, ALWAYS_SHARE = 0.007, 0.98  # and so is one that is this near in so many poses, for it is built that way
+# So is one that is built to be near: it is this near in nearly all poses, or in most though it touches in none.
+TIGHT_M, ALWAYS_SHARE, MOSTLY_SHARE = 0.008, 0.95, 0.5
 POSES_AT_ONCE = 64  # so that the work stays in the processor's cache
 
 
@@ -75,7 +75,7 @@ class Clearance:
         table_m: float | None = None,
         errors: Errors = EXACT,
     ) -> None:
-        self._mechanism, self._errors = mechanism, errors
+        self._mechanism = mechanism
         solids = solids_of(mechanism.shapes if table_m is None else with_rods(mechanism))
         # The larger of a pair comes first. The direction turns with that one, and the other's corners are measured.
         solids.sort(key=lambda solid: -float(solid.half_m @ solid.half_m))
@@ -91,11 +91,12 @@ class Clearance:
             solids.append(_table(table_m))
         self._solids, self._pairs = solids, np.array(pairs, int).reshape(-1, 2)
         self._keep(np.ones(len(pairs), bool))
-        gap_m, slope_m_rad = self.gaps(mechanism.sample_poses(low, high))
-        levers_m = np.abs(slope_m_rad)
-        lever_m = levers_m.sum(axis=1).max(axis=0)
-        tight = gap_m + errors.one_more_rad * levers_m.max(axis=1) < TIGHT_M
-        built_so = (tight.mean(axis=0) > ALWAYS_SHARE) & ~self.on_table
+        poses, self._errors = mechanism.sample_poses(low, high), EXACT
+        apart = (self.gaps(poses).gap_m > 0).all(axis=0)
+        self._errors = errors
+        gap_m, slope_m_rad = self.gaps(poses)
+        lever_m = np.abs(slope_m_rad).sum(axis=1).max(axis=0)
+        built_so = ((gap_m < TIGHT_M).mean(axis=0) > np.where(apart, MOSTLY_SHARE, ALWAYS_SHARE)) & ~self.on_table
         self._keep((lever_m > UNMOVED_M) & (gap_m.min(axis=0) < NEAR_RAD * lever_m) & ~built_so)
 
     def _keep(self, which: ArrayLike) -> None:
@@ -113,18 +114,7 @@ class Clearance:
         self._first_corners_m, self._second_corners_m = corners_m[first], corners_m[second].transpose(2, 0, 1).copy()
         self._starts = most * np.arange(len(second))[:, None]
         carried = np.vstack([self._mechanism.carries.T, np.zeros(self._mechanism.joints)])[self._links]
-        signs = (carried[second] - carried[first]).astype(np.float32)
-        self._signs = np.tile(signs.T, 2)
-        from_joint_m = np.linalg.norm(corners_m @ self._boxes[:, 0, :3] + self._boxes[:, :, 3], axis=2)
-        tilting = (signs > 0).sum(axis=1, keepdims=True).clip(max=PARALLEL_JOINTS)
-        tilts_rad = self._errors.each_rad * tilting + self._errors.one_more_rad * (tilting > 0)
-        self._tilted_m = (tilts_rad * from_joint_m[second]).astype(np.float32)[:, None]
-
-    def gap_m(self, pose: ArrayLike) -> Array:
-        """[...]: the least gap of each pose."""
-        pose = np.asarray(pose, float)
-        gap_m = self.gaps(pose.reshape(-1, self._mechanism.joints)).gap_m
-        return np.asarray(gap_m.min(axis=1, initial=np.inf).reshape(pose.shape[:-1]))
+        self._signs = (carried[second] - carried[first]).T.astype(np.float32, "C")
 
     def gaps(self, poses: Array) -> Gaps:
         """Poses are [poses, joints]."""
@@ -142,26 +132,29 @@ class Clearance:
         turn = np.einsum("ax...,bx...->ab...", first[:3], second[:3])  # from the second box's frame to the first's
         shift_m = _times(first[:3], second[3] - first[3])
         way = self._direction(turn, shift_m)
-        second_way = _times(turn.swapaxes(0, 1), way)
         between_m = (way * shift_m).sum(axis=0) - (self._first_corners_m @ way.swapaxes(0, 1)).max(axis=1)
+        normal = _times(first[:3].swapaxes(0, 1), way)
+        second_way = _times(second[:3], normal)
 
-        # Two corners may be the first to touch: the nearest, and one further out, which errors swing more.
-        heights_m = second_way.transpose(1, 2, 0) @ self._second_corners_m.swapaxes(0, 1)
-        corners = np.array([heights_m.argmin(axis=2), (heights_m - self._tilted_m).argmin(axis=2)])
-        corners_m = self._second_corners_m.reshape(3, -1).take(corners + self._starts, axis=1)
-        points_m = second[3][:, None] + _times(second[:3].swapaxes(0, 1), corners_m)
-        force = _times(first[:3].swapaxes(0, 1), way)[:, None]
-        wrenches = np.empty((len(poses), 6, *corners.shape[:2]), np.float32)
-        wrenches[:, :3], wrenches[:, 3:] = _cross(points_m, force).transpose(3, 0, 1, 2), force.transpose(3, 0, 1, 2)
-        slopes = (twists @ wrenches.reshape(len(poses), 6, -1)) * self._signs
-        levers_m = np.abs(slopes)
-        margins_m = self._errors.each_rad * levers_m.sum(axis=1)
-        if self._errors.one_more_rad:
-            margins_m += self._errors.one_more_rad * levers_m.max(axis=1)
-        gaps_m = (between_m + (corners_m * second_way[:, None]).sum(axis=0)).reshape(-1, len(poses)).T - margins_m
-        nearest, outer = slice(len(between_m)), slice(len(between_m), None)
-        slopes = np.where((gaps_m[:, outer] < gaps_m[:, nearest])[:, None], slopes[..., outer], slopes[..., nearest])
-        return np.minimum(gaps_m[:, nearest], gaps_m[:, outer]), slopes
+        def at_corner(leaning: Any) -> tuple[Any, Any, Any]:
+            """The gap at the corner that is least far that way, its slopes, and the errors that narrow it most."""
+            corners = (leaning.transpose(1, 2, 0) @ self._second_corners_m.swapaxes(0, 1)).argmin(axis=2)
+            corner_m = self._second_corners_m.reshape(3, -1).take(corners + self._starts, axis=1)
+            point_m = second[3] + _times(second[:3].swapaxes(0, 1), corner_m)
+            wrenches = np.concatenate([_cross(point_m, normal), normal]).transpose(2, 0, 1).copy()
+            slopes = (twists @ wrenches) * self._signs
+            levers_m, errors_rad = np.abs(slopes), np.float32(self._errors.each_rad)
+            if self._errors.one_more_rad:
+                longest = levers_m == levers_m.max(axis=1, keepdims=True)
+                errors_rad = errors_rad + np.float32(self._errors.one_more_rad) * longest
+            gap_m = (between_m + (corner_m * second_way).sum(axis=0)).T - (errors_rad * levers_m).sum(axis=1)
+            return gap_m, slopes, np.copysign(errors_rad, slopes)
+
+        # Those errors also tilt the solid, and another corner may then be the nearest.
+        gap_m, slopes, errors_rad = at_corner(second_way)
+        tilt_rad = (twists[:, :, :3].swapaxes(1, 2) @ (errors_rad * self._signs)).transpose(1, 2, 0).copy()
+        tilted_m, tilted_slopes, _ = at_corner(second_way - _times(second[:3], _cross(normal, tilt_rad)))
+        return np.minimum(gap_m, tilted_m), np.where((tilted_m < gap_m)[:, None], tilted_slopes, slopes)
 
     def _placed(self, poses: Array) -> tuple[Any, Any]:
         """Each box's axes and centre [4, 3, solids, poses], and each joint's spin and speed [poses, joints, 6]."""

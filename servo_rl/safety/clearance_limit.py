@@ -87,12 +87,11 @@ class ClearanceLimit:
     def limit(self, request_rad: Array, reading: Reading) -> Array:
         """Call it once for each reading, and then tell `heading` of the goal that was sent."""
         angle_rad, goal_rad = reading.angle_rad, self.heading.goal_rad
-        to_go_rad, coasting_rad = self.heading.follow(reading)
+        to_go_rad, coasting_rad, _ = ways_rad = self.heading.follow(reading)
         # A joint at its effort limit may never get to its goal, and one that is overloaded may pass it.
         likely_rad = np.abs(coasting_rad) + STARTING_RAD
         self._refresh(angle_rad, clip(to_go_rad, -likely_rad, likely_rad))
-        down_rad = np.minimum(np.minimum(to_go_rad, coasting_rad), 0.0) / 2
-        up_rad = np.maximum(np.maximum(to_go_rad, coasting_rad), 0.0) / 2
+        down_rad, up_rad = ways_rad.min(axis=0, initial=0.0) / 2, ways_rad.max(axis=0, initial=0.0) / 2
 
         lowest_rad, highest_rad = self._goal_bounds(angle_rad, np.array([down_rad, up_rad]) * 2)
         request_rad = clip(request_rad, *self._ends_rad)

@@ -6,11 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask, Reading
+from servo_rl.bench.workspace import SLIP_RAD
 from servo_rl.safety.arrays import clip
 from servo_rl.safety.response import Response
 
 SOFTER = 1.5  # than the bench claims, that a joint may be. It then lags and sags that much more
 SAG_S = 0.15  # over which a shaft's distance from its goal is averaged
+# A shaft that breaks away from its friction drops by this share of its sag. A soft one then passes the usual margin.
+SLIP_SHARE = 0.5
+MOST_BEARING_SHARE = (
+    0.6  # of the claimed sag. A shaft that is further from its goal has been lifting, and will not slip
+)
 
 
 class Heading:
@@ -43,8 +49,8 @@ class Heading:
         holding_duty = self._response.holding_duty(np.array([angle_rad, angle_rad + to_go_rad]))
         self._sags_rad[:, rigs] = SOFTER * holding_duty / self._response.stiffness_per_rad
 
-    def follow(self, reading: Reading) -> tuple[Array, Array]:
-        """How far each joint has yet to go, by its goal and by its speed. Call it once for each reading."""
+    def follow(self, reading: Reading) -> Array:
+        """How far each joint has yet to go: by its goal, by its speed, and if it slips. Call it once a reading."""
         lag_s, error_rad = self._lag_s + reading.delay_s, self.goal_rad - reading.angle_rad
         coasting_rad = lag_s * reading.speed_rad_s
         # A shaft that is still gaining speed is behind by its goal's speed and not by its own, and that is no sag.
@@ -54,4 +60,7 @@ class Heading:
         sag_rad = clip(error_rad - coasting_rad - paced_rad + shared_rad, -self.most_sag_rad, self.most_sag_rad)
         here_rad, there_rad = self._sags_rad
         self._unexplained_rad += self._smooth * (sag_rad - here_rad - self._unexplained_rad)
-        return error_rad - self._unexplained_rad - there_rad, coasting_rad
+        to_go_rad = error_rad - self._unexplained_rad - there_rad
+        bearing_rad = np.minimum(np.abs(here_rad + self._unexplained_rad), MOST_BEARING_SHARE * np.abs(here_rad))
+        slip_rad = np.copysign(np.maximum(SLIP_SHARE * bearing_rad - SLIP_RAD, 0.0), here_rad)
+        return np.array([to_go_rad, coasting_rad, to_go_rad - slip_rad])
