@@ -8,7 +8,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from servo_rl.mechanism import BASE, Array, Mechanism
 from servo_rl.mechanism.hulls import Solid, solids_of, with_rods
@@ -16,10 +16,11 @@ from servo_rl.mechanism.hulls import Solid, solids_of, with_rods
 CORE_INSET_M = 0.012  # boxes are shrunk by this, so that links which touch still have a direction between them
 PROJECTIONS = 2
 TABLE_CORE_M = 5.0  # the table's core is a sheet this far below it and this wide, so the way from it is straight up
+SLENDER = 1.5  # a solid's length over its width
 UNMOVED_M = 1e-4  # for each radian
 NEAR_RAD = 0.25  # a pair that no sampled pose brings within so much turn of touching is left out
-# So is one that is built to be near: it is this near in nearly all poses, or in most though it touches in none.
-TIGHT_M, ALWAYS_SHARE, MOSTLY_SHARE = 0.008, 0.95, 0.5
+# So is one that is built to be this near in nearly all poses. One that is in most is spared the worst of the errors.
+TIGHT_M, ALWAYS_SHARE, MOSTLY_SHARE = 0.008, 0.98, 0.5
 POSES_AT_ONCE = 64  # so that the work stays in the processor's cache
 
 
@@ -79,28 +80,37 @@ class Clearance:
         solids = solids_of(mechanism.shapes if table_m is None else with_rods(mechanism))
         # The larger of a pair comes first. The direction turns with that one, and the other's corners are measured.
         solids.sort(key=lambda solid: -float(solid.half_m @ solid.half_m))
-        parents = {BASE: BASE} | dict(enumerate(mechanism.parents))
+        parents, whole = {BASE: BASE} | dict(enumerate(mechanism.parents)), len(solids)
         pairs = [
             (first, second)
             for (first, one), (second, other) in itertools.combinations(enumerate(solids), 2)
             if one.link not in (other.link, parents[other.link]) and other.link != parents[one.link]
         ]
+        # Links with one link between them fold flat on each other. Either end may then be the next to touch.
+        ends = {second: _ends(solids, second) for second in sorted({second for _, second in pairs})}
+        above = {link: parents[parent] for link, parent in parents.items()}
+        folds = [solids[a].link == above[solids[b].link] or solids[b].link == above[solids[a].link] for a, b in pairs]
+        pairs = [(a, end) for (a, b), fold in zip(pairs, folds, strict=True) for end in (ends[b] if fold else [b])]
         self._table = len(solids)
         if table_m is not None:
-            pairs += [(self._table, index) for index, solid in enumerate(solids) if solid.link != BASE]
+            pairs += [(self._table, index) for index, solid in enumerate(solids[:whole]) if solid.link != BASE]
             solids.append(_table(table_m))
         self._solids, self._pairs = solids, np.array(pairs, int).reshape(-1, 2)
+        self._each_rad, self._one_more_rad = np.float32(errors.each_rad), np.zeros(len(pairs), np.float32)
         self._keep(np.ones(len(pairs), bool))
-        poses, self._errors = mechanism.sample_poses(low, high), EXACT
-        apart = (self.gaps(poses).gap_m > 0).all(axis=0)
-        self._errors = errors
-        gap_m, slope_m_rad = self.gaps(poses)
+        poses = mechanism.sample_poses(low, high)
+        built_so = self._tight_shares(self.gaps(poses)) > ALWAYS_SHARE
+        self._one_more_rad[:] = errors.one_more_rad
+        gap_m, slope_m_rad = gaps = self.gaps(poses)
+        self._one_more_rad[self._tight_shares(gaps) > MOSTLY_SHARE] = 0.0
         lever_m = np.abs(slope_m_rad).sum(axis=1).max(axis=0)
-        built_so = ((gap_m < TIGHT_M).mean(axis=0) > np.where(apart, MOSTLY_SHARE, ALWAYS_SHARE)) & ~self.on_table
         self._keep((lever_m > UNMOVED_M) & (gap_m.min(axis=0) < NEAR_RAD * lever_m) & ~built_so)
 
-    def _keep(self, which: ArrayLike) -> None:
-        self._pairs = self._pairs[np.asarray(which)]
+    def _tight_shares(self, gaps: Gaps) -> Array:
+        return np.asarray((gaps.gap_m < TIGHT_M).mean(axis=0) * ~self.on_table)
+
+    def _keep(self, which: NDArray[np.bool_]) -> None:
+        self._pairs, self._one_more_rad = self._pairs[which], self._one_more_rad[which]
         self.on_table = self._pairs[:, 0] == self._table
         if not len(self._pairs):
             return
@@ -143,10 +153,10 @@ class Clearance:
             point_m = second[3] + _times(second[:3].swapaxes(0, 1), corner_m)
             wrenches = np.concatenate([_cross(point_m, normal), normal]).transpose(2, 0, 1).copy()
             slopes = (twists @ wrenches) * self._signs
-            levers_m, errors_rad = np.abs(slopes), np.float32(self._errors.each_rad)
-            if self._errors.one_more_rad:
+            levers_m, errors_rad = np.abs(slopes), self._each_rad
+            if self._one_more_rad.any():
                 longest = levers_m == levers_m.max(axis=1, keepdims=True)
-                errors_rad = errors_rad + np.float32(self._errors.one_more_rad) * longest
+                errors_rad = errors_rad + self._one_more_rad * longest
             gap_m = (between_m + (corner_m * second_way).sum(axis=0)).T - (errors_rad * levers_m).sum(axis=1)
             return gap_m, slopes, np.copysign(errors_rad, slopes)
 
@@ -181,6 +191,16 @@ class Clearance:
         way = point_m - _inside(point_m, first_m)
         way += (shift_m + 1e-9) * (np.abs(way).sum(axis=0) < 1e-6)  # where even the cores overlap
         return way / np.sqrt(np.square(way).sum(axis=0))
+
+
+def _ends(solids: list[Solid], index: int) -> list[int]:
+    """Adds a slender solid's two ends to `solids`, each in the whole one's box. Returns the indices to use for it."""
+    solid = solids[index]
+    if solid.half_m.max() <= SLENDER * np.median(solid.half_m):
+        return [index]
+    along_m = solid.corners_m[:, solid.half_m.argmax()]
+    solids += [solid._replace(corners_m=solid.corners_m[end]) for end in (along_m < 0, along_m >= 0)]
+    return [len(solids) - 2, len(solids) - 1]
 
 
 def _table(height_m: float) -> Solid:

@@ -41,7 +41,7 @@ def test_from_its_rest_pose_an_arm_gets_to_every_allowed_pose(touched):
 
 
 def test_the_tip_can_come_within_3_cm_of_the_table():
-    bench, into_table_rad = so101(), np.radians([[0, 0, 30, 65, 0, 0], [30, 5, 24, 72, 0, 0]])
+    bench, into_table_rad = so101(), np.radians([[0, -10, 40, 65, 0, 0], [30, -12, 43, 66, 0, 0]])
     assert (bench.mechanism.tip_m(into_table_rad)[:, 2] < 0.015).all()
     heights_m = bench.mechanism.tip_m(go_to(bench, np.zeros(6), into_table_rad))[:, 2]
     assert ((heights_m > 0.02) & (heights_m < 0.03)).all()
