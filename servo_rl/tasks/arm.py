@@ -12,7 +12,7 @@ from servo_rl.tasks.settle import CHATTER_COST, Settle
 
 TOLERANCE, ROBOT_TOLERANCE = 0.03, 0.01  # of the reach
 TRAINING_SHARE, SHORT_TRIP_SHARE, SHORT_TRIP = 0.6, 0.7, 0.4  # of an episode, of the episodes, and of the way
-RESTLESS_COST, RESTLESS_RAD_S, THERE_RAD = 0.6, 0.2, 0.02
+RESTLESS_COST, RESTLESS_RAD_S, THERE_RAD = 0.6, 0.2, 0.02  # the cost of moving this fast while this near the goal
 
 
 class Arm(Settle):

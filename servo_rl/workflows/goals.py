@@ -91,37 +91,25 @@ class ListedGoals(Goals):
 
     def __init__(self, task: Task, event_bus: EventBus, texts: Iterable[str], dwell_s: float) -> None:
         super().__init__(task, event_bus)
-        self._goals_rad = [parse_goal(text, task) for text in texts]
-        self._dwell_s = dwell_s
-
-    def _next(self, time_s: float) -> None:
-        if time_s >= self._due_s:
-            self.finished = not self._goals_rad
-            if self._goals_rad:
-                self.goal_rad, self._due_s = self._goals_rad.pop(0), time_s + self._dwell_s
-
-
-class PointGoals(Goals):
-    """Each point for the tip in turn, for `dwell_s`. All are checked before anything moves.
-
-    Args:
-        task: The task that is run.
-        event_bus: Takes its events, and brings the operator's keys.
-        texts: The points, as the user typed them.
-        dwell_s: How long each lasts.
-    """
-
-    def __init__(self, task: Task, event_bus: EventBus, texts: Iterable[str], dwell_s: float) -> None:
-        super().__init__(task, event_bus)
         self._texts, self._dwell_s = list(texts), dwell_s
-        for text in self._texts:
-            task.goal_from_point(text)
+        for text in self._texts:  # a bad one is refused before anything moves
+            self._goal_of(text)
+
+    def _goal_of(self, text: str) -> Array:
+        return parse_goal(text, self._task)
 
     def _next(self, time_s: float) -> None:
         if time_s >= self._due_s:
             self.finished = not self._texts
-            if self._texts:  # only now is it known which pose is the nearest
-                self.goal_rad, self._due_s = self._task.goal_from_point(self._texts.pop(0)), time_s + self._dwell_s
+            if self._texts:
+                self.goal_rad, self._due_s = self._goal_of(self._texts.pop(0)), time_s + self._dwell_s
+
+
+class PointGoals(ListedGoals):
+    """Likewise with points for the tip, each as the pose nearest to the one that the arm is in when its turn comes."""
+
+    def _goal_of(self, text: str) -> Array:
+        return self._task.goal_from_point(text)
 
 
 class StreamedGoals(Goals):
