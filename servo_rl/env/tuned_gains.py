@@ -29,6 +29,7 @@ LEAST_FALL_SHARE, LEAST_FALL_COUNTS = 0.03, 0.25  # a smaller fall in error is n
 MOST_D_SHARE = 0.25  # of the register: above it, one step of a real encoder kicks the motor with much of its supply
 # An arm's links bend and ring, which no twin shows: owners of an SO-101 report shaking from half of this.
 STIFFEST_ARM_PER_RAD = 12.0  # duty
+STIFFEST_PER_RAD = 20.0  # one flickering count of a 12-bit encoder is then 3% of the supply, and more would buzz
 # A hard loop hunts across the gears' play, which a twin may not show. So in the search every servo has some play,
 # and some have a stiffer loop.
 BACKLASH_RAD, GAIN_MARGIN = math.radians(0.5), 2.0
@@ -91,8 +92,8 @@ class _Search:
     def stiffer(self, index: int, gains: Gains) -> Gains:
         joint, response = self._bench.joints[index], self._response.of_joint(index)
         p_gain = min(round(P_STEP * gains.p), _highest(joint).p)
-        if self._task.on_arm:
-            p_gain = max(min(p_gain, int(STIFFEST_ARM_PER_RAD / joint.model.duty_per_gain[0])), gains.p)
+        stiffest_per_rad = STIFFEST_ARM_PER_RAD if self._task.on_arm else STIFFEST_PER_RAD
+        p_gain = max(min(p_gain, int(stiffest_per_rad / joint.model.duty_per_gain[0])), gains.p)
         stiffness_per_rad = response.stiffness_per_rad * p_gain / joint.gains.p
         damping_duty_s = 2 * DAMPING_RATIO * math.sqrt(stiffness_per_rad * response.lag_s / response.free_speed_rad_s)
         d_gain = self._d_gain(index, damping_duty_s - 1 / float(response.free_speed_rad_s))

@@ -26,7 +26,7 @@ TELLING_DUTY = 0.06  # the current of a stalled motor and of a turning one diffe
 SURELY_TURNED_RAD, SURELY_TURNED_S = math.radians(5), 0.07
 TRY_RAD = math.radians(2.5)  # how much further the unseen shaft may go for a push that is worth trying
 RETRY_S = 0.3  # a brief blockage may have passed by then
-BRISK_RAD_S, ABRUPT_SHARE = math.radians(45), 0.5  # a shaft this fast keeps more of its speed over one step
+BRISK_RAD_S, ABRUPT_SHARE = math.radians(30), 0.5  # a shaft this fast keeps more of its speed over one step
 PUSHED_SHARE = 0.75  # of the duty for its speed, without which it may just be slowing down
 LEAST_FRICTION, MOST_FRICTION = 0.7, 2.5  # times the model's
 

@@ -94,3 +94,9 @@ def test_a_transfer_with_no_time_left_simulates_the_tuned_gains_and_says_so(monk
     assert result.evaluations["mock"].tuned.simulated and not result.evaluations["mock"].policy.simulated
     assert result.evaluations["camera"].policy.mean_error_deg < result.evaluations["camera"].tuned.mean_error_deg
     assert "; simulated) give" in result.report.read_text()
+
+
+def test_tuned_gains_are_never_so_stiff_that_one_count_kicks_the_motor():
+    bench = builtin_bench()
+    (gains,), (joint,) = tuned_gains(Settle(bench), bench), bench.joints
+    assert 4000 <= gains.p <= 0.031 / (joint.model.duty_per_gain[0] * joint.model.rad_per_count)
