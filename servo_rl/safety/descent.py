@@ -20,11 +20,13 @@ CREEPING_M_S = 0.008  # by each joint that waits its turn
 NOISE_M_S = 0.012
 SHORTEST_LEVER_M = 0.1  # a joint that hardly moves the tip still turns slowly
 QUICK_S, STEADY_S = 0.02, 0.1  # over which speeds are averaged
-BRAKING_SHARE, STOPPING_S = 0.7, 0.2  # so much of a moving goal's lead is taken back, which stops the arm in this time
+HOLDING_SAGS, BRAKING_SHARE = 1.1, 0.3  # a stopping joint's goal holds its load, and adds this share to its back-EMF
+STOPPED_RAD_S, STOPPING_S = 0.2, 0.25
 MOST_SAGS, MOST_PUSH_RAD = 2.5, math.radians(2)  # a goal that is further off pushes on something
 NUDGE_SHARE = 0.4  # of a joint's friction. One that stands under this much help will not creep off with torque off
 DELAY_S, COASTING_SHARE = 0.03, 0.75
 INSIDE_RAD = math.radians(1)  # of where it can be armed again. A joint that sinks so far is at its stop, or nearly
+NEAR_END_RAD = math.radians(1)
 RELEASED_COUNTS, STILL_S = 4, 0.35
 RATTLE_RAD, STUCK_S = math.radians(1), 3.0  # an arm that only rattles in its gears' play is down too
 LEVER_STEP_RAD = 1e-4
@@ -47,9 +49,10 @@ class Descent:
     def __init__(self, bench: Bench, goal_rad: Array, speed_rad_s: Array, blind: Mask, parked: bool) -> None:
         self._response = response = response_of(bench)
         self._lag_s = 1 / (response.free_speed_rad_s * response.stiffness_per_rad)
-        self._goal_rad, self._blind = goal_rad - BRAKING_SHARE * self._lag_s * speed_rad_s, blind
+        self._goal_rad, self._blind = goal_rad, blind
         self._ends_rad = np.add([joint.armable_rad for joint in bench.joints], [INSIDE_RAD, -INSIDE_RAD]).T
         self._speeds_rad_s, self._pace_m_s, self._turn = np.zeros((2, len(goal_rad))), RELEASING_M_S, len(goal_rad) - 1
+        self._speeds_rad_s[0], self._heading = speed_rad_s, np.sign(speed_rad_s) * ~blind
         self._angle_rad: Array | None = None
         self._still: Stillness | None = None
         self._progress = Stillness(np.tile(goal_rad, 2), np.array(RATTLE_RAD))
@@ -63,11 +66,15 @@ class Descent:
             self._speeds_rad_s += shares * ((angle_rad - self._angle_rad) / step_s - self._speeds_rad_s)
         self._angle_rad, self._time_s = angle_rad, self._time_s + step_s
         holding_duty = response.holding_duty(angle_rad)
-        most_rad = np.where(self._blind, 1.0, MOST_SAGS) * holding_duty / response.stiffness_per_rad
-        push_rad = MOST_PUSH_RAD * ~self._blind
+        sag_rad, push_rad = holding_duty / response.stiffness_per_rad, MOST_PUSH_RAD * ~self._blind
+        most_rad = np.where(self._blind, 1.0, MOST_SAGS) * sag_rad
         lead_rad = clip(
             self._goal_rad - angle_rad, np.minimum(most_rad, 0) - push_rad, np.maximum(most_rad, 0) + push_rad
         )
+        # Until a moving shaft has stopped, its goal goes along with it. One that was left behind would pull it back.
+        self._heading *= (self._heading * self._speeds_rad_s[0] > STOPPED_RAD_S) & (self._time_s < STOPPING_S)
+        stopping_rad = HOLDING_SAGS * sag_rad - BRAKING_SHARE * self._lag_s * self._speeds_rad_s[0]
+        lead_rad = np.where(self._heading != 0, stopping_rad, lead_rad)
         released_rad = clip(angle_rad + self._released_lead_rad(holding_duty, step_s), *self._ends_rad)
         way_rad = (np.where(self._blind, angle_rad, released_rad) - angle_rad - lead_rad) * braking
         holding = np.abs(way_rad) > RELEASED_COUNTS * response.rad_per_count
@@ -90,7 +97,8 @@ class Descent:
     def effort_caps(self, sent_rad: Array, angle_rad: Array) -> Array:
         """A joint may have to sink past the last goal that its servo takes. Its effort is then capped to suit."""
         response, short_rad = self._response, sent_rad - self._goal_rad
-        duty = response.stiffness_per_rad * np.sign(short_rad) * (self._goal_rad - angle_rad)
+        soon_rad = angle_rad + DELAY_S * self._speeds_rad_s[0]
+        duty = response.stiffness_per_rad * np.sign(short_rad) * (self._goal_rad - soon_rad)
         return np.where(
             np.abs(short_rad) > response.rad_per_count, clip(duty, 0.0, response.max_effort), response.max_effort
         )
@@ -107,7 +115,11 @@ class Descent:
             self._turn = next(joint for joint in self._response.mechanism.outwards[::-1] if holding[joint])
             self._pace_m_s = RELEASING_M_S
         speeds_m_s = np.abs(self._speeds_rad_s[0]) * levers_m
-        faster_m_s = min(self._pace_m_s + SINKING_M_S * step_s / SPEEDING_UP_S, SINKING_M_S)
+        # Past its range a joint is braked through its effort cap, which answers later than its own loop does.
+        low_rad, high_rad = self._response.low_rad[self._turn], self._response.high_rad[self._turn]
+        inside = low_rad + NEAR_END_RAD < self._goal_rad[self._turn] < high_rad - NEAR_END_RAD
+        top_m_s = SINKING_M_S if inside else RELEASING_M_S
+        faster_m_s = min(self._pace_m_s + SINKING_M_S * step_s / SPEEDING_UP_S, top_m_s)
         self._pace_m_s = min(faster_m_s, RELEASING_M_S + speeds_m_s[self._turn])
         paces_m_s = np.where(holding, 0.0, CREEPING_M_S)
         paces_m_s[self._turn] = self._pace_m_s
