@@ -20,8 +20,8 @@ CREEPING_M_S = 0.008  # by each joint that waits its turn
 NOISE_M_S = 0.012
 SHORTEST_LEVER_M = 0.1  # a joint that hardly moves the tip still turns slowly
 QUICK_S, STEADY_S = 0.02, 0.1  # over which speeds are averaged
-HOLDING_SAGS, BRAKING_SHARE = 1.1, 0.3  # a stopping joint's goal holds its load, and adds this share to its back-EMF
-STOPPED_RAD_S, STOPPING_S = 0.2, 0.25
+HOLDING_SAGS = 1.1  # the goal of a joint that is stopping just holds its load, and its back-EMF brakes it
+STOPPED_RAD_S, STOPPING_S, STOPPING_LEAD_S = 0.2, 0.25, 0.01
 MOST_SAGS, MOST_PUSH_RAD = 2.5, math.radians(2)  # a goal that is further off pushes on something
 NUDGE_SHARE = 0.4  # of a joint's friction. One that stands under this much help will not creep off with torque off
 DELAY_S, COASTING_SHARE = 0.03, 0.75
@@ -73,7 +73,7 @@ class Descent:
         )
         # Until a moving shaft has stopped, its goal goes along with it. One that was left behind would pull it back.
         self._heading *= (self._heading * self._speeds_rad_s[0] > STOPPED_RAD_S) & (self._time_s < STOPPING_S)
-        stopping_rad = HOLDING_SAGS * sag_rad - BRAKING_SHARE * self._lag_s * self._speeds_rad_s[0]
+        stopping_rad = HOLDING_SAGS * sag_rad + STOPPING_LEAD_S * self._speeds_rad_s[0]
         lead_rad = np.where(self._heading != 0, stopping_rad, lead_rad)
         released_rad = clip(angle_rad + self._released_lead_rad(holding_duty, step_s), *self._ends_rad)
         way_rad = (np.where(self._blind, angle_rad, released_rad) - angle_rad - lead_rad) * braking
