@@ -47,7 +47,7 @@ def asked(monkeypatch):
 @pytest.mark.parametrize(("algo", "moves", "goal_deg"), [("sac", 20, None), ("ppo", 250, None), (None, 10, 45.0)])
 def test_reach_is_solved_in_few_moves_where_the_stock_controller_fails(algo, moves, goal_deg):
     task = Reach(BENCH)
-    assert servo_runs.true_success_rate(task, None, 2, goal_deg, count=40) < 0.7
+    assert servo_runs.true_success_rate(task, None, 2, goal_deg, count=120) < 0.7
     result = servo_runs.learn(task, algo, 2, moves, goal_deg, judged_episodes=60)
     assert result.steps <= moves
     assert result.success_rate >= 0.95
