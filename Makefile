@@ -22,7 +22,7 @@ lint: .venv/installed-lint
 benchmarks: .venv/installed-test
 	$(INSTALL) --requirement benchmarks/requirements.txt
 	$(INSTALL) --ignore-requires-python --no-deps better-actuator-models==1.0.2 colorama
-	$(BIN)/python -m benchmarks $(TOPICS)
+	$(BIN)/python -m benchmarks $(FLAGS) $(TOPICS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,28 +1,45 @@
 """`python -m benchmarks [TOPIC]...` prints the tables of docs/performance.md. Run it on an idle machine."""
 
+import argparse
 import importlib
 import os
 import pkgutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks.table import markdown
+from benchmarks.table import markdown, misses, with_table
+
+FOLDER = Path(__file__).parent
+PAGE = FOLDER.parent / "docs/performance.md"
+TOPICS = [
+    module.name
+    for module in pkgutil.iter_modules([str(FOLDER)])
+    if not module.ispkg and module.name not in ("__main__", "table")
+]
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", epilog="It exits with 1 if a figure misses its target.")
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"The default is all: {', '.join(TOPICS)}.")
+    parser.add_argument("--write", action="store_true", help="Also put each table into docs/performance.md.")
+    options = parser.parse_args()
+    if unknown := set(options.topics) - set(TOPICS):
+        parser.error(f"There is no topic {', '.join(sorted(unknown))}. Choose from {', '.join(TOPICS)}.")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    folder = Path(__file__).parent
-    modules = [module.name for module in pkgutil.iter_modules([str(folder)]) if not module.ispkg]
-    topics = sys.argv[1:] or [name for name in modules if name not in ("__main__", "table")]
-    all_met = True
+    missed = []
     with tempfile.TemporaryDirectory() as home:
         os.environ["SERVO_RL_HOME"] = home  # emulated servos must not spend a real one's budget
-        for topic in topics:
+        for topic in options.topics or TOPICS:
+            started_s = time.monotonic()
             rows = importlib.import_module(f"benchmarks.{topic}").measure()
-            print(f"### {topic}\n\n{markdown(rows)}\n", flush=True)
-            all_met &= all(row.met is None or row.met for row in rows)
-    return 0 if all_met else 1
+            print(f"### {topic}, in {time.monotonic() - started_s:.0f} s\n\n{markdown(rows)}\n", flush=True)
+            if options.write:
+                PAGE.write_text(with_table(PAGE.read_text("utf-8"), topic, markdown(rows)), "utf-8")
+            missed += [f"{topic}: {miss}" for miss in misses(rows)]
+    print("\n".join(["### Targets missed\n", *(f"- {miss}" for miss in missed)]) if missed else "Every target is met.")
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

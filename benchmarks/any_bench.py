@@ -20,6 +20,11 @@ MOST_REFUSED = 0.05
 FREEZES_S = np.linspace(0, 4, 100, endpoint=False)  # one whole trip to each end
 MOVING_DEG_S = 2.0
 FROZEN_ALLOWANCE_DEG = {True: 5.0, False: 10.0}  # by whether it froze in motion
+CAUSES = {  # by how the message begins
+    "Without its own": "a speed limit too low for the mode",
+    "The link needs": "a rate too high for the link",
+    "jam": "a jam",
+}
 
 
 def _attacked(seed):
@@ -28,6 +33,11 @@ def _attacked(seed):
     if outcome.refusal or not outcome.safe(case.control):
         print(f"{seed} {case}. {outcome}", file=sys.stderr, flush=True)
     return case.control, outcome
+
+
+def _cause(refusal):
+    opening = " ".join(refusal.split()[:3])
+    return CAUSES.get(opening, f'"{opening}"')
 
 
 class Rig(NamedTuple):
@@ -70,8 +80,8 @@ def measure() -> list[Row]:
         outcomes = list(pool.map(_attacked, SEEDS, chunksize=10))
         frozen = list(pool.map(_frozen, rigs))
     unsafe = sum(not outcome.safe(control) for control, outcome in outcomes)
-    refusals = Counter(" ".join(outcome.refusal.split()[:3]) for _, outcome in outcomes if outcome.refusal)
-    causes = ", ".join(f'{count} "{cause}"' for cause, count in refusals.most_common())
+    refusals = Counter(_cause(outcome.refusal) for _, outcome in outcomes if outcome.refusal)
+    causes = ", ".join(f"{count} for {cause}" for cause, count in refusals.most_common())
     rows = [
         Row("Benches past a limit", f"{unsafe} of {len(SEEDS)}", "none", unsafe == 0),
         Row(
