@@ -59,6 +59,18 @@ class Command(NamedTuple):
     integral_share: Array | None = None  # in position control: how much of the bench's I gain is in force
 
 
+class PassiveReading(NamedTuple):
+    """The newest reading of each passive joint's sensor. Arrays are [rigs, sensors], in radians or metres."""
+
+    position: Array  # from the description's zero; a hinge's is not wrapped
+    speed: Array  # the change between the last two readings that control steps used, over the time between those steps
+    age_s: Array  # since the control step that first used it, so 0 if it is new. The sensor's own delay comes on top
+
+    @classmethod
+    def still(cls, position: Array) -> "PassiveReading":
+        return cls(position, np.zeros_like(position), np.zeros_like(position))
+
+
 @dataclass(frozen=True)
 class Reading:
     """What a servo reports at the end of a control step."""
@@ -72,6 +84,7 @@ class Reading:
     effort: Array | None = None  # the motor's duty, from -1 to 1. Every backend gives it
     winding_a: Array | None = None  # a simulator's true current. For a servo, `Task.current_a` works it out
     delay_s: float = TYPICAL_DELAY_S  # until the command that answers it acts
+    passive: PassiveReading | None = None  # None on a bench without sensors
 
     @classmethod
     def idle(cls, angle_rad: Array, speed_rad_s: Array | None = None) -> "Reading":
@@ -84,7 +97,7 @@ class Reading:
         arrays: dict[str, Any] = {
             name: each.take(joints, axis=1) for name, each in vars(self).items() if isinstance(each, np.ndarray)
         }
-        return Reading(self.time_s, **arrays)
+        return Reading(self.time_s, **arrays, passive=self.passive)
 
 
 class Backend(Protocol):
