@@ -1,7 +1,7 @@
 """The user's bench: servos, loads and limits. `bench.file` reads it, `bench.builtin` makes one up for simulation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from servo_rl.bench.twin import RigTwin, Twin
+from servo_rl.bench.sensor import Sensor
+from servo_rl.bench.twin import RigTwin, SensorTwin, Twin
 from servo_rl.bench.workspace import Workspace
 from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.mechanism import Mechanism
 from servo_rl.mechanism.chain import Link, loaded_chain
 from servo_rl.mechanism.correction import AS_DESCRIBED, corrected
 from servo_rl.mechanism.loads import Extremes, disproves, extremes, lumped_loads, with_loads
+from servo_rl.mechanism.passive import with_passives
 from servo_rl.servos.control import MODES, Control
 from servo_rl.servos.models import Gains, ServoModel
 from servo_rl.servos.parameters import Actuator, Load
@@ -144,10 +146,12 @@ class Bench:
     robot: str | None = None  # the built-in robot that `description` is
     table_m: float | None = None  # the table's height in the base's frame
     touched: bool = False  # `calibrate --touch` has corrected the zeros and the table's height
+    sensors: tuple[Sensor, ...] = ()  # their joints follow the servos' in the mechanism
 
     def __repr__(self) -> str:
         servos = ", ".join(f"{j.name}: {j.model.name}{' with a twin' if j.twin else ''}" for j in self.joints)
-        return f"Bench({servos}; {self.rate_hz:g} Hz)"
+        sensors = "".join(f"; a sensor on {sensor.name}" for sensor in self.sensors)
+        return f"Bench({servos}{sensors}; {self.rate_hz:g} Hz)"
 
     @cached_property
     def mechanism(self) -> Mechanism:
@@ -158,7 +162,8 @@ class Bench:
         """The rig if its servos carry these loads."""
         if self.description and not disproves(loads, self.description):
             corrections = [(joint.twin and joint.twin.correction) or AS_DESCRIBED for joint in self.joints]
-            return with_loads(corrected(self.description, corrections), loads, actuators)
+            described = with_passives(self.description, [sensor.known for sensor in self.sensors])
+            return with_loads(corrected(described, corrections), loads, actuators)
         chain = loaded_chain([joint.link for joint in self.joints], loads, actuators)
         return replace(chain, names=tuple(joint.name for joint in self.joints))
 
@@ -167,9 +172,15 @@ class Bench:
         """[(low, high), joints]"""
         return np.array([(joint.low_rad, joint.high_rad) for joint in self.joints]).T
 
+    @property
+    def pose_ranges_rad(self) -> NDArray[np.float64]:
+        """[(low, high), joints and sensors]"""
+        return np.array([(each.low_rad, each.high_rad) for each in self.joints + self.sensors]).T
+
     @cached_property
     def extremes(self) -> Extremes:
-        return extremes(self.mechanism, *self.ranges_rad)
+        """Per joint, wherever the passive joints may be."""
+        return Extremes(*(each[: len(self.joints)] for each in extremes(self.mechanism, *self.pose_ranges_rad)))
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -180,11 +191,16 @@ class Bench:
         """Per joint: the most that it must hold within the ranges, or with its load held level if that is more."""
         return np.maximum(self.extremes.holding_nm, [load.gravity_nm for load in lumped_loads(self.mechanism)])
 
-    @cached_property
+    @property
     def resting_rad(self) -> NDArray[np.float64]:
         """Per joint: its `rest_rad`, or else the nearest angle within its range to where its load hangs."""
+        return self.resting_pose[: len(self.joints)]
+
+    @cached_property
+    def resting_pose(self) -> NDArray[np.float64]:
+        """`resting_rad`, and then where each passive joint comes to rest."""
         ends_rad = [(j.low_rad, j.high_rad) if j.rest_rad is None else (j.rest_rad, j.rest_rad) for j in self.joints]
-        low_rad, high_rad = np.array(ends_rad).T
+        low_rad, high_rad = np.array(ends_rad + [(each.low_rad, each.high_rad) for each in self.sensors]).T
         return self.mechanism.rest_pose(np.clip(0.0, low_rad, high_rad), 0.0, low_rad, high_rad)
 
     @property
@@ -231,7 +247,8 @@ class Bench:
         twins = {joint.name: joint.twin for joint in self.joints if joint.twin}
         if len(twins) < len(self.joints):
             return None
-        return RigTwin(twins, float(np.mean([twins[j.name].mae_deg for j in self.joints if not j.held] or [0.0])))
+        mae_deg = float(np.mean([twins[j.name].mae_deg for j in self.joints if not j.held] or [0.0]))
+        return RigTwin(twins, mae_deg, {sensor.name: sensor.twin for sensor in self.sensors if sensor.twin})
 
     def with_twin(self, twin: Twin | RigTwin) -> "Bench":
         """One servo's twin suits a bench of one servo."""
@@ -250,15 +267,21 @@ class Bench:
                     f"The twin of {joint.name!r} was fitted to a {shortened(model)}, not a {joint.model.name}. "
                     "Run `servo-rl identify`."
                 )
-        return replace(self, joints=tuple(replace(joint, twin=twins[joint.name]) for joint in self.joints))
+        fitted = replace(self, joints=tuple(replace(joint, twin=twins[joint.name]) for joint in self.joints))
+        return fitted.with_sensor_twins(twin.sensors if isinstance(twin, RigTwin) else {})
+
+    def with_sensor_twins(self, twins: Mapping[str, SensorTwin]) -> "Bench":
+        """A sensor that is not among them is left with none."""
+        return replace(self, sensors=tuple(replace(sensor, twin=twins.get(sensor.name)) for sensor in self.sensors))
 
     def without_twins(self) -> "Bench":
-        return replace(self, joints=tuple(replace(joint, twin=None) for joint in self.joints))
+        return replace(self, joints=tuple(replace(joint, twin=None) for joint in self.joints)).with_sensor_twins({})
 
     def without_emulated_twins(self) -> "Bench":
         """The bench as it is known for a real servo."""
         joints = (replace(joint, twin=None) if joint.twin and joint.twin.emulated else joint for joint in self.joints)
-        return replace(self, joints=tuple(joints))
+        real = {sensor.name: sensor.twin for sensor in self.sensors if sensor.twin and not sensor.twin.emulated}
+        return replace(self, joints=tuple(joints)).with_sensor_twins(real)
 
     def check_control(self, control: Control) -> None:
         if control not in MODES:

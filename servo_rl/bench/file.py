@@ -10,7 +10,8 @@ from pydantic_core import ErrorDetails
 from servo_rl.bench import REST_SLACK_RAD, Bench, Budget, Joint, Limits
 from servo_rl.bench.mounting import GRIPPER_EFFORT, Mounting, mount
 from servo_rl.bench.schema import FORMAT_VERSION, BenchTable, LimitsTable, ServoTable, Table
-from servo_rl.bench.twin import Twin, load_any_twin, load_twin
+from servo_rl.bench.sensor import Sensor
+from servo_rl.bench.twin import RigTwin, Twin, load_any_twin, load_twin
 from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.files import read_toml
 from servo_rl.mechanism import MOST_JOINTS
@@ -42,15 +43,22 @@ def _explain(problem: ErrorDetails) -> str:
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     if place == ("servo",):
         return f"servo: a bench needs 1 to {MOST_JOINTS} [[servo]] tables, written with double brackets."
+    if place == ("sensor",):
+        return f"sensor: a bench takes up to {MOST_JOINTS} [[sensor]] tables, written with double brackets."
+    if place[::2] == ("sensor", "joint") and problem["type"] == "missing":
+        return f"{key} is missing. Add the name of the description's joint that it measures."
+    if place[::2] == ("sensor", "column") and problem["input"] == 0:
+        return f"{key} = 0: the first number of a line is column 1."
     if problem["type"] == "missing":
         return f"{key} is missing. Add it; `servo-rl scan` shows what is connected."
     if problem["type"] != "extra_forbidden":
         return f"{key} = {shortened(repr(problem['input']))}: {problem['msg'].replace('Input should', 'it should')}."
     keys_by_table = _keys_by_table(BenchTable, "")
     name, table = str(place[-1]), ".".join(part for part in place[:-1] if isinstance(part, str))
-    if home := next((other for other, keys in reversed(keys_by_table.items()) if other and name in keys), None):
+    homes = [other for other, keys in reversed(keys_by_table.items()) if other and name in keys]
+    if home := next((other for other in homes if other != "sensor"), None) if table != "sensor" else None:
         return f"unknown key {key}. Move {name} under [{home}]."
-    if name in keys_by_table[""]:
+    if name in keys_by_table[""] and table != "sensor":
         return f"unknown key {key}. Move {name} to the top of the file, above every table."
     return f"unknown key {key}. {suggest(name, keys_by_table[table])}"
 
@@ -68,7 +76,7 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
     folder = path.parent if path else Path()
     if table.twin and any(servo.twin for servo in table.servo):
         raise SetupError("twin is given both for the whole rig and under a [[servo]]. Keep only one of the two.")
-    description, mountings = mount(table, folder)
+    description, mountings, sensors = mount(table, folder)
     joints = []
     for index, (servo, mounting) in enumerate(zip(table.servo, mountings, strict=True)):
         try:
@@ -79,6 +87,7 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
         values = [getattr(joint, key) for joint in joints]
         if twice := [value for value in values if values.count(value) > 1]:
             raise SetupError(f"two servos have the {key} {twice[0]!r}. Give each its own {key}.")
+    _check_sensors(sensors, table, [joint.name for joint in joints])
     if all(joint.held for joint in joints):
         raise SetupError("every servo has hold = true, which leaves nothing to move. Remove it from one.")
     bench = Bench(
@@ -95,7 +104,11 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
         robot=table.robot,
         table_m=_table_m(table),
         touched=table.workspace.touched,
+        sensors=tuple(sensors),
     )
+    for servo in table.servo:
+        if sensors and servo.twin and twins and isinstance(twin := load_any_twin(folder / servo.twin), RigTwin):
+            bench = bench.with_sensor_twins(twin.sensors)
     if not (table.twin and twins):
         return bench
     twin = load_any_twin(folder / table.twin)
@@ -103,6 +116,20 @@ def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
         return bench.with_twin(twin)
     except SetupError as error:
         raise SetupError(f"twin = {table.twin!r}: {error}") from None
+
+
+def _check_sensors(sensors: list[Sensor], table: BenchTable, servo_names: list[str]) -> None:
+    for index, sensor in enumerate(sensors):
+        if sensor.name in servo_names:
+            raise SetupError(f"a servo has the name of the sensor's joint {sensor.name!r}. Give the servo another.")
+        if sensor.port and sensor.port == table.port:
+            raise SetupError(f"the sensor of {sensor.name!r} has the servos' port. Give it that of its own board.")
+        for other in [each for each in sensors[:index] if each.port and each.port == sensor.port]:
+            both = f"the sensors of {other.name!r} and {sensor.name!r} share a port"
+            if other.baud != sensor.baud:
+                raise SetupError(f"{both}, but not a baud. Give them the same.")
+            if other.column == sensor.column:
+                raise SetupError(f"{both} and a column. Give each its own column.")
 
 
 def _table_m(table: BenchTable) -> float | None:

@@ -7,9 +7,11 @@ from pydantic_core import PydanticCustomError
 
 from servo_rl.mechanism import MOST_JOINTS
 from servo_rl.mechanism.description import Up
+from servo_rl.mechanism.passive import LATEST_SENSOR_S
 
 FORMAT_VERSION = 1
 FARTHEST_TABLE_M = 4.0
+MOST_COLUMNS = 64
 
 PathText = Annotated[str, Field(max_length=4096)]
 Angle = Annotated[float, Field(ge=-720, le=720)]
@@ -68,6 +70,21 @@ class ServoTable(Table):
     gains: GainsTable = GainsTable()
 
 
+class SensorTable(Table):
+    """`[[sensor]]`."""
+
+    joint: str = Field(min_length=1, max_length=100)
+    port: PathText | None = None
+    baud: int = Field(default=115_200, gt=0, le=100_000_000)
+    column: int = Field(default=1, ge=1, le=MOST_COLUMNS)
+    zero: float = Field(default=0.0, ge=-1e12, le=1e12)
+    scale: float = Field(default=1.0, ge=-1e6, le=1e6)
+    rate_hz: float | None = Field(default=None, ge=5, le=20_000)
+    delay_s: float | None = Field(default=None, ge=0, le=LATEST_SENSOR_S)
+    noise: float | None = Field(default=None, ge=0, le=30)
+    inertia_ratio: float = Field(default=1.0, ge=1, le=10)
+
+
 class LimitsTable(Table):
     """`[limits]`."""
 
@@ -113,6 +130,7 @@ class BenchTable(Table):
     tip: str | None = Field(default=None, min_length=1, max_length=100)
     twin: PathText | None = None
     servo: list[ServoTable] = Field(min_length=1, max_length=MOST_JOINTS)
+    sensor: list[SensorTable] = Field(default=[], max_length=MOST_JOINTS)
     workspace: WorkspaceTable = WorkspaceTable()
     limits: LimitsTable = LimitsTable()
     budget: BudgetTable = BudgetTable()

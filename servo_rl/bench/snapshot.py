@@ -1,11 +1,21 @@
 """A bench as plain data, for a file that must say what it was made for without pointing at other files."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from servo_rl.bench import Bench, Budget, Joint, Limits
-from servo_rl.bench.twin import Member, Twin, checked_terms, stored_correction, stored_member
+from servo_rl.bench.sensor import Sensor
+from servo_rl.bench.twin import (
+    Member,
+    Twin,
+    checked_terms,
+    sensor_twin_to_plain,
+    stored_correction,
+    stored_member,
+    stored_passive,
+    stored_sensor_twin,
+)
 from servo_rl.mechanism import MOST_JOINTS
 from servo_rl.mechanism.chain import Link, links_like
 from servo_rl.mechanism.plain import from_plain, to_plain
@@ -16,7 +26,7 @@ LONGEST_NAME = 100
 
 
 def to_snapshot(bench: Bench) -> dict[str, Any]:
-    """Leaves out the port, and keeps only the best member of a twin."""
+    """Leaves out the ports, and keeps only the best member of a twin."""
     return {
         "rate_hz": bench.rate_hz,
         "baud": bench.baud,
@@ -27,6 +37,7 @@ def to_snapshot(bench: Bench) -> dict[str, Any]:
         "table_m": bench.table_m,
         "touched": bench.touched,
         "description": bench.description and to_plain(bench.description),
+        "sensors": [_sensor_snapshot(sensor) for sensor in bench.sensors],
     }
 
 
@@ -36,6 +47,9 @@ def from_snapshot(snapshot: dict[str, Any]) -> Bench:
     description = from_plain(plain) if (plain := snapshot.get("description")) else None
     if not 0 < len(entries) <= MOST_JOINTS or (description and description.driven != len(entries)):
         raise ValueError("it has a wrong number of servos")
+    sensors = tuple(map(_sensor, snapshot.get("sensors", [])))
+    if len(sensors) != (description.joints - description.driven if description else 0):
+        raise ValueError("it has a wrong number of sensors")
     if robot is not None and not _is_name(robot):
         raise ValueError("its robot's name is not short text")
     return Bench(
@@ -48,7 +62,25 @@ def from_snapshot(snapshot: dict[str, Any]) -> Bench:
         robot=robot,
         table_m=None if snapshot.get("table_m") is None else _number(snapshot, "table_m", -100, 100),
         touched=snapshot.get("touched") is True,
+        sensors=sensors,
     )
+
+
+def _sensor_snapshot(sensor: Sensor) -> dict[str, Any]:
+    return {key: getattr(sensor, key) for key in ("name", "slides", "zero", "scale")} | {
+        "range_rad": None if math.isinf(sensor.high_rad) else [sensor.low_rad, sensor.high_rad],
+        "declared": sensor.declared._asdict(),
+        "twin": sensor.twin and sensor_twin_to_plain(replace(sensor.twin, members=(sensor.known,))),
+    }
+
+
+def _sensor(entry: dict[str, Any]) -> Sensor:
+    low_rad, high_rad = map(float, entry["range_rad"] or (-math.inf, math.inf))
+    if not (_is_name(entry["name"]) and low_rad < high_rad and entry["scale"]):
+        raise ValueError("a sensor's name, range or scale makes no sense")
+    zero, scale = (_number(entry, key, -1e13, 1e13) for key in ("zero", "scale"))
+    declared, twin = stored_passive(entry["declared"]), stored_sensor_twin(entry["twin"]) if entry["twin"] else None
+    return Sensor(entry["name"], entry["slides"] is True, low_rad, high_rad, zero, scale, declared, twin)
 
 
 def _limits(table: dict[str, Any]) -> Limits:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,10 @@ from servo_rl.errors import SetupError
 from servo_rl.files import read_json, write_json
 from servo_rl.mechanism import MOST_JOINTS
 from servo_rl.mechanism.correction import Correction
+from servo_rl.mechanism.passive import LATEST_SENSOR_S, Passive
 from servo_rl.servos.parameters import MAX_DELAY_S, NO_LOAD, Actuator, Load, stored_load
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _LARGEST = 1e6
 _DIVISORS = ("kt_nm_a", "resistance_ohm", "armature_kg_m2", "stribeck_speed_rad_s", "gain_ratio", "cooling_s")
@@ -26,6 +27,7 @@ _RANGES = {
     "delay_s": (-MAX_DELAY_S, MAX_DELAY_S),
     "offset_rad": (-math.tau, math.tau),
 }  # every other term is zero or more
+_PASSIVE_RANGES = {"delay_s": (0.0, LATEST_SENSOR_S), "rate_hz": (1.0, _LARGEST), "step_rad": (1e-30, 1.0)}
 
 
 class Member(NamedTuple):
@@ -63,11 +65,21 @@ class Twin:
 
 
 @dataclass(frozen=True)
+class SensorTwin:
+    """An ensemble of fits to a passive joint and its sensor."""
+
+    members: tuple[Passive, ...]  # the best fit first
+    mae_rad: float  # metres on a slide
+    emulated: bool = False
+
+
+@dataclass(frozen=True)
 class RigTwin:
     """The twins of a rig's servos, by name. Their first members belong together, as do their second, and so on."""
 
     servos: Mapping[str, Twin]
     mae_deg: float
+    sensors: Mapping[str, SensorTwin] = field(default_factory=dict)  # by the name of each passive joint
 
     @property
     def emulated(self) -> bool:
@@ -82,7 +94,8 @@ class RigTwin:
 def save_twin(twin: Twin | RigTwin, path: Path) -> None:
     if isinstance(twin, RigTwin):
         servos = {name: _to_plain(each) for name, each in twin.servos.items()}
-        write_json(path, {"mae_deg": twin.mae_deg, "servos": servos}, FORMAT_VERSION)
+        sensors = {name: sensor_twin_to_plain(each) for name, each in twin.sensors.items()}
+        write_json(path, {"mae_deg": twin.mae_deg, "servos": servos, "sensors": sensors}, FORMAT_VERSION)
     else:
         write_json(path, _to_plain(twin), FORMAT_VERSION)
 
@@ -109,7 +122,8 @@ def load_any_twin(path: Path) -> Twin | RigTwin:
         servos = {name: _from_plain(each) for name, each in document["servos"].items()}
         if len({len(twin.members) for twin in servos.values() if twin.correction}) > 1:
             raise ValueError("its servos' ensembles differ in size")
-        return RigTwin(servos, float(document["mae_deg"]))
+        sensors = {name: stored_sensor_twin(each) for name, each in document.get("sensors", {}).items()}
+        return RigTwin(servos, float(document["mae_deg"]), sensors)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise SetupError(f"The twin {path} is damaged: {reason}. Run `servo-rl identify` or `fit` again.") from None
@@ -138,6 +152,20 @@ def _from_plain(table: dict[str, Any]) -> Twin:
     return Twin(str(table["model"]), members, mae_deg, bool(table["emulated"]), rig, stored_correction(table), supply_v)
 
 
+def sensor_twin_to_plain(twin: SensorTwin) -> dict[str, Any]:
+    return {"mae_rad": twin.mae_rad, "emulated": twin.emulated, "ensemble": [each._asdict() for each in twin.members]}
+
+
+def stored_sensor_twin(table: dict[str, Any]) -> SensorTwin:
+    if not (members := tuple(map(stored_passive, table["ensemble"]))):
+        raise ValueError("a sensor's ensemble is empty")
+    return SensorTwin(members, float(table["mae_rad"]), bool(table["emulated"]))
+
+
+def stored_passive(table: dict[str, Any]) -> Passive:
+    return Passive(**checked_terms(table, _PASSIVE_RANGES))
+
+
 def stored_correction(table: dict[str, Any]) -> Correction | None:
     return Correction(**checked_terms(terms)) if (terms := table.get("correction")) else None
 
@@ -153,11 +181,11 @@ def stored_actuator(table: dict[str, Any], model: str) -> Actuator:
     return Actuator(**{"lumps_firmware": float(lumps)} | checked_terms(table))
 
 
-def checked_terms(table: dict[str, Any]) -> dict[str, float]:
+def checked_terms(table: dict[str, Any], ranges: Mapping[str, tuple[float, float]] = _RANGES) -> dict[str, float]:
     """Of an actuator, a load or a correction. Raises ValueError for one that no rig could have."""
     terms = {name: float(value) for name, value in table.items()}
     for name, value in terms.items():
-        low, high = _RANGES.get(name, (0.0, _LARGEST))
+        low, high = ranges.get(name, (0.0, _LARGEST))
         if not low <= value <= high:
             raise ValueError(f"{name} = {value:g} is outside {low:g} to {high:g}")
     return terms

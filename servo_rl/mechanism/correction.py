@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from servo_rl.mechanism import Array, Masses, Mechanism
-from servo_rl.mechanism.loads import TRACE, lumped_loads
+from servo_rl.mechanism.loads import lumped_loads
+from servo_rl.mechanism.passive import TRACE
 from servo_rl.servos.parameters import Load
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servo_rl.mechanism import BASE, DOWN, WEIGHTLESS_NM, Array, Masses, Mechanism
+from servo_rl.mechanism.passive import TRACE, set_passive
 from servo_rl.servos.parameters import GRAVITY_M_S2, LOAD, Actuator, Load
 
 LEAST_TILT = math.sin(math.radians(15))  # on an axis nearer to upright, a fitted weight says little about the masses
@@ -16,7 +17,6 @@ MOST_SCALE, HEAVIEST_LINK_KG = 4.0, 40.0
 SHORTEST_LEVER_M = 0.1  # a weight that the mechanism lacks is put no nearer to its joint, unless its inertia says so
 LENT_SHARE = 0.8  # of a servo's armature, that may stand for inertia which a fit denies to its link
 SLOPE_STEP_RAD = 1e-5
-TRACE = 1e-30  # keeps 0 / 0 at zero
 
 
 def tilts(mechanism: Mechanism) -> Array:
@@ -98,8 +98,9 @@ class _Hinge(NamedTuple):
 class Loader:
     """Finds solid links, near to a mechanism's own, that add up to given loads.
 
-    All masses are first scaled alike. Then, from the tip inwards, each link's centre and inertia make up what its
-    joint still lacks. Loads that no solid could have get the nearest that one can, so the mass matrix stays sound.
+    The servos' links are first scaled alike. Then, from the tip inwards, each link's centre and inertia make up
+    what its joint still lacks. Loads that no solid could have get the nearest that one can, so the mass matrix stays
+    sound.
     """
 
     def __init__(self, mechanism: Mechanism) -> None:
@@ -109,17 +110,25 @@ class Loader:
         self._measure = "gravity_nm" if weighs else "inertia_kg_m2"
         self._size = own[self._measure].sum()
 
-    def masses(self, loads: NDArray[np.void], armatures_kg_m2: Array) -> Masses:
-        """From LOAD records and armatures as [rigs, servos], to masses as [rigs, joints, ...]."""
+    def masses(
+        self, loads: NDArray[np.void], armatures_kg_m2: Array, passives: NDArray[np.void] | None = None
+    ) -> Masses:
+        """From LOAD records and armatures as [rigs, servos], to masses as [rigs, joints, ...].
+
+        Passive links stay as they are, unless PASSIVE records are given as [rigs, sensors].
+        """
         mechanism, rigs = self._mechanism, len(loads)
         scale = np.minimum(loads[self._measure].sum(axis=1) / self._size, MOST_SCALE) if self._size else np.ones(rigs)
-        own = mechanism.masses
+        own, scales = mechanism.masses, np.where(np.arange(mechanism.joints) < mechanism.driven, scale[:, None], 1.0)
         masses = Masses(
-            np.multiply.outer(scale, own.mass_kg),
+            scales * own.mass_kg,
             own.centre_m[None].repeat(rigs, axis=0),
-            np.multiply.outer(scale, own.inertia_kg_m2),
+            scales[:, :, None, None] * own.inertia_kg_m2,
             np.zeros((rigs, mechanism.joints)),
         )
+        masses.rotor_kg_m2[:, mechanism.driven :] = own.rotor_kg_m2[mechanism.driven :]
+        if passives is not None:
+            set_passive(mechanism, masses, passives)
         # What the links beyond each joint add to its mass moment and its inertia.
         beyond_kg_m, beyond_kg_m2 = np.zeros((mechanism.joints, rigs, 3)), np.zeros((mechanism.joints, rigs))
         for link in reversed(mechanism.outwards):

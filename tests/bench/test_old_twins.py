@@ -82,7 +82,7 @@ def test_it_replays_a_log_as_it_did_even_once_it_is_saved_again(model, tmp_path)
     path = twin_file(tmp_path, model)
     assert replayed_deg(load_twin(path)) == pytest.approx(REPLAYED_DEG, abs=0.002)
     save_twin(load_twin(path), path)
-    assert json.loads(path.read_text())["format_version"] == 3
+    assert json.loads(path.read_text())["format_version"] == 4
     assert replayed_deg(load_twin(path)) == pytest.approx(REPLAYED_DEG, abs=0.002)
 
 

@@ -1,0 +1,86 @@
+"""A passive joint, and the sensor that measures it. Like a pose, each radian stands for a metre on a slide."""
+
+import math
+from dataclasses import dataclass, field
+
+from servo_rl.bench.schema import SensorTable
+from servo_rl.bench.twin import SensorTwin
+from servo_rl.errors import SetupError
+from servo_rl.mechanism import Mechanism
+from servo_rl.mechanism.passive import Passive, link_terms
+from servo_rl.servos.parameters import GRAVITY_M_S2
+
+# What is taken for granted until `identify` has measured it: a ball bearing or a rolling ball, and a 12-bit encoder
+# or a distance in millimetres, on a board with a USB serial adapter.
+DAMPING_PER_S = 0.1
+BEARING_FRICTION_M, ROLLING_FRICTION = 1e-4, 0.002  # times the link's weight
+USUAL_STEP_RAD, USUAL_STEP_M = math.tau / 4096, 0.001
+USUAL_NOISE_STEPS = 0.5
+USUAL_DELAY_S, USUAL_RATE_HZ = 0.01, 200.0
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One `[[sensor]]` of a bench. The joint is at (number - zero) · scale."""
+
+    name: str  # that of its joint
+    slides: bool
+    low_rad: float  # infinite where the description gives no end stop
+    high_rad: float
+    zero: float
+    scale: float  # degrees for each unit, or metres on a slide
+    declared: Passive  # by the description and the bench's keys
+    twin: SensorTwin | None = None
+    port: str | None = field(default=None, compare=False)
+    baud: int = field(default=115_200, compare=False)
+    column: int = field(default=1, compare=False)  # the first number of a line is 1
+
+    @property
+    def known(self) -> Passive:
+        """The best knowledge of this joint and its sensor: its twin's, or else what the bench declares."""
+        return self.twin.members[0] if self.twin else self.declared
+
+    @property
+    def unit(self) -> str:
+        """What users see it in."""
+        return "m" if self.slides else "deg"
+
+    @property
+    def rad_per_unit(self) -> float:
+        return _rad_per_unit(self.slides)
+
+    def to_rad(self, number: float) -> float:
+        return (number - self.zero) * self.scale * self.rad_per_unit
+
+    def to_number(self, angle_rad: float) -> float:
+        return self.zero + angle_rad / (self.scale * self.rad_per_unit)
+
+    def words(self, angle_rad: float) -> str:
+        return f"{angle_rad * 1000:.0f} mm" if self.slides else f"{math.degrees(angle_rad):.1f}°"
+
+
+def declared_sensor(table: SensorTable, mechanism: Mechanism, joint: int, limits: tuple[float, float] | None) -> Sensor:
+    if table.scale == 0:
+        raise SetupError("scale = 0 would hide all motion. Give the degrees for each unit, or the metres on a slide.")
+    slides = bool(mechanism.slides_m[joint])
+    mass_kg, length_m, inertia_kg_m2 = link_terms(mechanism, joint)
+    inertia_kg_m2 *= table.inertia_ratio
+    step_rad = min(abs(table.scale) * _rad_per_unit(slides), USUAL_STEP_M if slides else USUAL_STEP_RAD)
+    declared = Passive(
+        mass_kg,
+        length_m,
+        inertia_kg_m2,
+        viscous_nm_s=DAMPING_PER_S * inertia_kg_m2,
+        coulomb_nm=mass_kg * GRAVITY_M_S2 * (ROLLING_FRICTION if slides else BEARING_FRICTION_M),
+        delay_s=USUAL_DELAY_S if table.delay_s is None else table.delay_s,
+        noise_rad=USUAL_NOISE_STEPS * step_rad if table.noise is None else table.noise * _rad_per_unit(slides),
+        step_rad=step_rad,
+        rate_hz=table.rate_hz or USUAL_RATE_HZ,
+    )
+    low_rad, high_rad = limits or (-math.inf, math.inf)
+    wiring = table.model_dump(include={"zero", "scale", "port", "baud", "column"})
+    return Sensor(table.joint, slides, low_rad, high_rad, declared=declared, **wiring)
+
+
+def _rad_per_unit(slides: bool) -> float:
+    return 1.0 if slides else math.radians(1)

@@ -1,0 +1,39 @@
+"""Benches with a passive joint: a pendulum on a level arm, and a ball on a beam."""
+
+from pathlib import Path
+
+PENDULUM = """<mujoco><worldbody><body pos="0 0 0.3"><joint name="arm" axis="0 0 1" range="-120 120"/>
+<geom type="capsule" size="0.004" fromto="0 0 0 {arm_m} 0 0" mass="0.015"/>
+<body pos="{arm_m} 0 0"><joint name="pendulum" axis="1 0 0"/>
+<geom type="capsule" size="0.003" fromto="0.02 0 0 0.02 0 -{rod_m}" mass="{rod_kg}"/>
+</body></body></worldbody></mujoco>"""
+BEAM = """<mujoco><worldbody><body pos="0 0 0.3"><joint name="beam" axis="0 1 0" range="-25 25"/>
+<inertial pos="0 0 0" mass="0.05" diaginertia="1e-5 6e-4 6e-4"/>
+<body><joint name="ball" type="slide" axis="1 0 0" range="-{end_m} {end_m}"/>
+<inertial pos="0 0 0.01" mass="{ball_kg}" diaginertia="1e-6 1e-6 1e-6"/>
+</body></body></worldbody></mujoco>"""
+
+
+def pendulum_file(
+    folder: Path, sensor: str = "zero = 1000\nscale = 0.087890625", top: str = "", model: str = "XL330-M077",
+    arm_m: float = 0.08, rod_m: float = 0.2, rod_kg: float = 0.012,
+) -> Path:  # fmt: skip
+    servo = f'name = "arm"\nmodel = "{model}"\nrange_deg = [-120, 120]'
+    description = PENDULUM.format(arm_m=arm_m, rod_m=rod_m, rod_kg=rod_kg)
+    return _write(folder, description, top, servo, f'joint = "pendulum"\n{sensor}')
+
+
+def beam_file(
+    folder: Path, sensor: str = "zero = 200\nscale = 0.001\nrate_hz = 30", top: str = "", model: str = "XL330-M288",
+    end_m: float = 0.18, ball_kg: float = 0.02,
+) -> Path:  # fmt: skip
+    servo = f'name = "beam"\nmodel = "{model}"\nrange_deg = [-25, 25]'
+    description = BEAM.format(end_m=end_m, ball_kg=ball_kg)
+    return _write(folder, description, top, servo, f'joint = "ball"\ninertia_ratio = 1.4\n{sensor}')
+
+
+def _write(folder: Path, description: str, top: str, servo: str, sensor: str) -> Path:
+    (folder / "rig.xml").write_text(description)
+    path = folder / "bench.toml"
+    path.write_text(f'urdf = "rig.xml"\nbaud = 1000000\n{top}\n[[servo]]\n{servo}\n\n[[sensor]]\n{sensor}\n')
+    return path
