@@ -3,41 +3,29 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench, one_or_each
 from servo_rl.errors import SetupError
-from servo_rl.mechanism import ARM_JOINTS
 from servo_rl.servos.control import MODES, Control
 from servo_rl.tasks.ability import crossing_s
 from servo_rl.tasks.driving import Drive
 from servo_rl.tasks.interface import Interface, Signal
+from servo_rl.tasks.rig_view import Derived as Derived
+from servo_rl.tasks.rig_view import RigView
 
 Observation = NDArray[np.float32]
 GoalKind = Literal["smooth", "camera", "steps", "still"]
 OFFSET_SPAN_RAD = math.radians(25)
-HOME_CHOICES, HOME_ROOM = 64, 0.3  # the room is a share of the half range
-MOST_DRAWS, SPARE_DRAWS = 8, 6  # of poses, until enough are possible
 BUILTIN_NAMES = ("reach", "settle", "track", "swingup", "arm")
 
 
-class Derived:
-    """An array that is worked out when it is read. Unlike a property, it lets a subclass use the name for its own."""
-
-    def __init__(self, compute: Callable[[Any], Array]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
-
-    def __get__(self, task: Any, _owner: Any = None) -> Array:
-        return self if task is None else self._compute(task)  # type: ignore[return-value]
-
-
-class Task:
+class Task(RigView):
     """A job for a rig. Subclass this or a built-in task, and override as little as `reward`.
 
     docs/tasks.md lists what your methods can read and override.
@@ -52,16 +40,13 @@ class Task:
     builtin_name: ClassVar[str | None] = None  # the built-in task that it is or extends
     controls: ClassVar[tuple[Control, ...]] = tuple(MODES)  # the first is the default
     builtin_bench: ClassVar[str] = "lever"
-    continuous: ClassVar[bool] = False
     joints: int = 0  # how many it needs, or 0 for any. An instance has the number that it moves
-    moves_held_joints: ClassVar[bool] = False  # whether it also moves those with `hold = true`, such as a gripper
     action_size: int = 0  # 0 for one number for each joint. An instance has the number
     goal_size: ClassVar[int | None] = None  # None for an angle for each joint, or how many numbers of your own
     episode_s: float = 2.0
     judged_s: ClassVar[float] = 0.5  # the end of an episode that decides its success
     allowed_miss: float = math.radians(1.5)  # at every judged step
     training_share: float = 1.0  # how much of an episode training in simulation plays
-    goal_fraction: ClassVar[float] = 0.8  # goals lie in this much of the range
     goal_kind: GoalKind = "smooth"  # only `track` has others
     judged_against_stock: ClassVar[bool] = False
     observation_bound: ClassVar[float] = 4.0
@@ -74,31 +59,22 @@ class Task:
             cls.name = cls.__name__
 
     def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
-        self.bench, self.control, self.rigs = bench, control or self.controls[0], rigs
-        self.moved = self._choose_joints()  # their indices among the bench's servos. The others are held still
-        self.own_joints = [bench.joints[index] for index in self.moved]
+        super().__init__(bench, rigs)
+        self.control = control or self.controls[0]
         self._check_bench()
         self.joints = len(self.moved)
         self.action_size = self.action_size or self.joints
-        ranges_rad = [(-math.pi, math.pi) if j.continuous else (j.low_rad, j.high_rad) for j in self.own_joints]
-        low_rad, high_rad = np.array(ranges_rad).T
-        self.centre_rad: Array = (high_rad + low_rad) / 2
-        self.half_range_rad: Array = (high_rad - low_rad) / 2
-        self.max_speed_rad_s = one_or_each(self.own(bench.max_speed_rad_s))
         self.step_s = bench.period_s  # infinite where a step lasts as long as it takes
         self.episode_s = max(self.episode_s, self._shortest_fair_episode_s())
         self.episode_steps = round(self.episode_s * bench.rate_hz)
         first_judged = max(self.episode_steps - int(self.judged_s * bench.rate_hz), 1)
         self.judged_steps = range(first_judged, self.episode_steps + 1)
         self.steps = np.zeros(rigs, np.int64)
-        shape = (rigs, self.joints)
-        self.angle_rad, self.speed_rad_s, self.goal_rad, self.error_rad = (np.zeros(shape) for _ in range(4))
-        self.pose_rad = np.tile(bench.resting_rad, (rigs, 1))  # of every servo, the held ones too
+        self.goal_rad, self.error_rad = np.zeros_like(self.angle_rad), np.zeros_like(self.angle_rad)
         self.action, self.previous_action = np.zeros((2, rigs, self.action_size))
         self.episode_state: dict[str, Array] = defaultdict(partial(np.zeros, rigs))
         self.training = False  # set for training in simulation, which also practises goals that the task never sets
         self._own_goal = np.zeros((rigs, self.goal_size or 0))
-        self._last_reading = Reading.idle(self.angle_rad)
 
     def spawn(self, rigs: int) -> Self:
         """A fresh task of this kind for `rigs` rigs, with the same bench, control, scales and kind of goal."""
@@ -127,44 +103,6 @@ class Task:
     def estimated_error_rad(self) -> Array:
         """[rigs, joints]: that minus the angle."""
         return self.error_rad
-
-    @Derived
-    def effort(self) -> Array:
-        """[rigs, joints]: the motor's duty at the last reading, from -1 to 1."""
-        return self._duty()
-
-    @Derived
-    def current_a(self) -> Array:
-        """[rigs, joints]: the winding's current at the last reading, with the sign of its torque."""
-        reading, servos = self._last_reading, [joint.actuator for joint in self.own_joints]
-        if reading.winding_a is not None:
-            return reading.winding_a
-        supply_v = [joint.supply_v for joint in self.own_joints] if reading.supply_v is None else reading.supply_v
-        back_emf_v = reading.speed_rad_s * [servo.kt_nm_a for servo in servos]
-        return np.asarray((self._duty() * supply_v - back_emf_v) / [servo.resistance_ohm for servo in servos])
-
-    def scaled(self, angle_rad: Array) -> Array:
-        """An angle with the range mapped to [-1, 1]."""
-        return (angle_rad - self.centre_rad) / self.half_range_rad
-
-    def own(self, per_servo: ArrayLike) -> Array:
-        """[..., joints]: of a number for each servo of the bench, those of the joints that the task moves."""
-        return np.asarray(per_servo) if self._moves_all else np.take(per_servo, self.moved, axis=-1)
-
-    def whole_pose(self, angle_rad: Array, held_rad: Array | None = None) -> Array:
-        """[..., servos]: these angles of the task's joints, with the held joints as in `held_rad` or as they are."""
-        if self._moves_all:
-            return angle_rad
-        pose_rad = np.empty((*angle_rad.shape[:-1], len(self.bench.joints)))
-        pose_rad[:] = self.pose_rad if held_rad is None else held_rad
-        pose_rad[..., self.moved] = angle_rad
-        return pose_rad
-
-    def possible(self, angle_rad: Array) -> Mask:
-        """[...]: whether an arm is clear of the table and of itself at these angles, and its servos can hold it."""
-        if not self.minds_poses:
-            return np.ones(angle_rad.shape[:-1], bool)
-        return self.bench.workspace.allows(self.whole_pose(angle_rad, self.held_at_rest_rad))
 
     def chatter(self) -> Array:
         """[rigs]: how much the action jumped. Chatter wears the gears, and a square alone would let a tremor pass."""
@@ -295,12 +233,7 @@ class Task:
         self.on_episode_step()
 
     def sense(self, reading: Reading) -> None:
-        """Take in a reading, with no step. It is of the whole rig, or of the task's joints alone."""
-        if reading.angle_rad.shape[1] == self.joints:
-            self.pose_rad = self.whole_pose(reading.angle_rad)
-        else:
-            self.pose_rad, reading = reading.angle_rad, reading.of_joints(self.moved)
-        self._last_reading, self.angle_rad, self.speed_rad_s = reading, reading.angle_rad, reading.speed_rad_s
+        super().sense(reading)
         self.error_rad = self.goal_rad - self.angle_rad
         if self.continuous:
             self.error_rad = (self.error_rad + math.pi) % math.tau - math.pi
@@ -322,32 +255,6 @@ class Task:
     def recipe_name(self) -> str:
         """The built-in task whose settings it learns with."""
         return self.builtin_name or "settle"
-
-    @property
-    def on_arm(self) -> bool:
-        """Whether the rig has so many servos that they load each other, and its links can meet."""
-        return len(self.bench.joints) >= ARM_JOINTS
-
-    @property
-    def minds_poses(self) -> bool:
-        """Whether some poses within the ranges may not be `possible`."""
-        return not self.continuous and (self.on_arm or self.bench.table_m is not None)
-
-    @cached_property
-    def held_at_rest_rad(self) -> Array:
-        """[servos]: where held joints are taken to be, so that a seed gives the same goals wherever they are."""
-        return self.bench.resting_rad.clip(*self.bench.ranges_rad)
-
-    @cached_property
-    def home_rad(self) -> Array:
-        """[joints]: where moving goals start and end. It is the centre, or else a pose near it with room all round."""
-        if self.possible(self.centre_rad[None])[0]:
-            return self.centre_rad
-        rng = np.random.default_rng(0)
-        poses_rad = self._draw_angles(rng, HOME_CHOICES)
-        around_rad = poses_rad[:, None] + HOME_ROOM * self.half_range_rad * rng.uniform(-1, 1, (32, self.joints))
-        room = self.possible(around_rad).mean(axis=1) - HOME_ROOM * np.abs(self.scaled(poses_rad)).mean(axis=1)
-        return np.asarray(poses_rad[room.argmax()])
 
     @property
     def open_loop(self) -> bool:
@@ -395,43 +302,12 @@ class Task:
         """A user's point for the tip, as one row of `goal_rad`: the nearest to `near_rad`, or to the present pose."""
         raise SetupError(f"{self.name} takes no point as its goal. Give it angles, or use a policy for `arm`.")
 
-    @property
-    def _moves_all(self) -> bool:
-        return len(self.moved) == len(self.bench.joints)
-
-    def _choose_joints(self) -> list[int]:
-        return [index for index, joint in enumerate(self.bench.joints) if self.moves_held_joints or not joint.held]
-
     def _joint_chatter(self) -> Array:
         jump = np.abs(self.action - self.previous_action)
         return np.asarray(jump + jump * jump)
 
     def _receive_goal(self, *, from_outside: bool) -> None:
         """`goal_rad` is that of a new step."""
-
-    def _duty(self) -> Array:
-        if self._last_reading.effort is None:
-            raise SetupError(f"{self.name} reads the servo's effort or current. Pass effort= to its controller.")
-        return self._last_reading.effort
-
-    def _draw_angles(self, rng: np.random.Generator, count: int) -> Array:
-        def draw(count: int) -> Array:
-            return self.centre_rad + self.half_range_rad * self.goal_fraction * rng.uniform(-1, 1, (count, self.joints))
-
-        if not self.minds_poses:
-            return draw(count)
-        angles_rad = np.empty((0, self.joints))
-        for attempt in range(MOST_DRAWS):
-            drawn_rad = draw(2**attempt * (2 * (count - len(angles_rad)) + SPARE_DRAWS))
-            angles_rad = np.vstack([angles_rad, drawn_rad[self.possible(drawn_rad)]])
-            if len(angles_rad) >= count:
-                return angles_rad[:count]
-        if not len(angles_rad):
-            raise SetupError(
-                "Hardly any pose within the ranges is clear of the table and light enough for the servos to hold. "
-                "Check table_m, range_deg, max_effort and supply_v."
-            )
-        return np.resize(angles_rad, (count, self.joints))
 
     def _shortest_fair_episode_s(self) -> float:
         """On a wide or slow bench, the trip to a still goal must end before the judging begins."""
