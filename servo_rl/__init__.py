@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from servo_rl.workflows.result import Result
     from servo_rl.workflows.run import RunResult
     from servo_rl.workflows.train_request import TrainResult
-    from servo_rl.workflows.transfer import TransferResult
+    from servo_rl.workflows.transfer_result import TransferResult
     from servo_rl.workflows.tune import TuneResult
 
 __all__ = [
@@ -77,7 +77,7 @@ _MODULES = {
     "RunResult": "workflows.run",
     "Task": "tasks",
     "TrainResult": "workflows.train_request",
-    "TransferResult": "workflows.transfer",
+    "TransferResult": "workflows.transfer_result",
     "TuneResult": "workflows.tune",
     "Twin": "bench.twin",
 }

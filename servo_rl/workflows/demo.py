@@ -11,7 +11,8 @@ from servo_rl.event_bus import EventBus
 from servo_rl.servos.parameters import Actuator, Load
 from servo_rl.workflows.result import Result
 from servo_rl.workflows.run_folder import unused_folder
-from servo_rl.workflows.transfer import TransferRequest, TransferResult, transfer
+from servo_rl.workflows.transfer import TransferRequest, transfer
+from servo_rl.workflows.transfer_result import TransferResult
 
 
 @dataclass(kw_only=True)

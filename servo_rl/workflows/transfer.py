@@ -2,11 +2,8 @@
 
 import math
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from servo_rl.backend import BACKENDS, ENGINES
 from servo_rl.bench import Bench
@@ -20,37 +17,23 @@ from servo_rl.learning.recipes import recipe
 from servo_rl.learning.settings import Algo
 from servo_rl.policy import Policy
 from servo_rl.policy.file import save_policy
-from servo_rl.safety.duty_shield import slowest_limit_rad_s
-from servo_rl.safety.wear import Wear
-from servo_rl.servos.control import MODES, Control
+from servo_rl.servos.control import Control
 from servo_rl.servos.models import Gains
 from servo_rl.tasks import Task, Track, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
 from servo_rl.tasks.track import with_goals
 from servo_rl.workflows.diagnosis import diagnose
-from servo_rl.workflows.learning_result import LearningResult
 from servo_rl.workflows.preflight import check_backend, check_imports, compile_simulators
-from servo_rl.workflows.run_folder import RunFolder, saved_policy, servo_seconds
+from servo_rl.workflows.run_folder import RunFolder
+from servo_rl.workflows.servo_checks import ServoChecks, as_expected
+from servo_rl.workflows.transfer_result import TransferResult
 from servo_rl.workflows.twin_upkeep import TwinUpkeep, check_twins_can_be_stored
-
-if TYPE_CHECKING:
-    from servo_rl.ui.charts import Chart
 
 MOST_ROUNDS = 3
 STALLED_EVALUATIONS, STALLED_MOVE_EVALUATIONS = 12, 6  # most benches are solved within 3, and whole moves take longer
 ARM_HASTE = 2  # an arm gets this many times fewer of those, and of the simulated episodes
 SIMULATED_EPISODES = 128
 SAME_SUCCESS_RATE, SAME_ERROR_SHARE = 0.02, 0.05  # within these, another engine only confirms `fast`
-SERVO_SECONDS, ARM_SECONDS, FEWEST_EPISODES = 14.0, 20.0, 3  # for each controller, in a real-time task
-SERVO_MOVES = 20
-TUNED_HASTE = 3  # tuned gains decide nothing, so on the servo they play this many times fewer episodes
-MOST_TORQUE_S, MOST_ARM_TORQUE_S = 60.0, 180.0  # where they would pass these, tuned gains are only simulated
-CHANGING_GAINS_S = 1.0
-SLOW_FRACTION = 0.5  # of the speed limit
-SLOW_MOVES = 3
-# The servo falls short when its error is more than this many times the simulator's, plus a few encoder counts.
-TOLERATED_RATIO, TOLERATED_COUNTS = 1.5, 2
-SLOW_TOLERANCE_RAD = math.radians(2)
 
 
 @dataclass(frozen=True)
@@ -65,68 +48,6 @@ class TransferRequest:
     seed: int = 0
     out: Path | None = None
     policy: Policy | None = None  # to put through the checks as it is, in place of training one
-
-
-@dataclass(kw_only=True)
-class TransferResult(LearningResult):
-    """What `transfer` returns. It stops as "solved", "failed in simulation" or "rounds".
-
-    Attributes:
-        bench: With the twins that the last round trained on.
-        solved: Whether its policy, the best on the servo or else the last that was trained, solved the task there.
-        advice: If not, the cause as far as it is known, and what to do.
-        rounds: How many policies were trained.
-        held_out_mae_deg: The twins' error on unseen motion, if this run identified them.
-        evaluations: Of that policy, by backend, under "twin" on the servo's own targets, and for `track` under
-            "camera" on camera-like goals in simulation.
-        confirmed_in: The engine whose result only repeated `fast`, and which tables therefore leave out.
-        skipped: The checks that need a library which is not installed.
-        wear: What the run cost each servo, by name.
-        report: The HTML file.
-    """
-
-    bench: Bench
-    solved: bool = False
-    advice: str | None = None
-    rounds: int = 0
-    held_out_mae_deg: float | None = None
-    evaluations: dict[str, Comparison] = field(default_factory=dict)
-    confirmed_in: str | None = None
-    skipped: list[str] = field(default_factory=list)
-    wear: dict[str, Wear] = field(default_factory=dict)
-    report: Path | None = None
-
-    def __repr__(self) -> str:
-        last = [f"{place}={each}" for place, each in self.evaluations.items()][-1:]
-        figures = [f"solved={self.solved}", f"stopped={self.stopped!r}", *last, f"run={str(self.run)!r}"]
-        return f"TransferResult({', '.join(figures + ([f'advice={self.advice!r}'] if self.advice else []))})"
-
-    @property
-    def servo_seconds(self) -> float:
-        """How long torque was on."""
-        return servo_seconds(self.wear)
-
-    def plot(self) -> "Chart":
-        """The policy beside the stock controller: on the servo, or in simulation if it was kept off the servo."""
-        from servo_rl.ui.charts import beside_stock
-
-        if not self.evaluations:
-            return self.curve.plot()
-        return beside_stock(list(self.evaluations.values())[-1], self.bench)
-
-    def figures(self) -> dict[str, Any]:
-        return {
-            "policy": saved_policy(self.run),
-            "solved": self.solved,
-            "advice": self.advice,
-            "servo_seconds": self.servo_seconds,
-            "rounds": self.rounds,
-            "held_out_mae_deg": self.held_out_mae_deg,
-            "confirmed_in": self.confirmed_in,
-            "skipped": self.skipped,
-            "evaluations": {place: each.summary() for place, each in self.evaluations.items()},
-            "wear": {name: asdict(spent) for name, spent in self.wear.items()},
-        }
 
 
 def transfer(request: TransferRequest, servo: BackendFactory) -> TransferResult:
@@ -149,9 +70,7 @@ class _Transfer:
         self._haste = ARM_HASTE if self._task.on_arm else 1
         self._own_task = own_task_name(request.task)
         self._check_later_stages()
-        self._on_servo: Evaluator | None = None
         self._gains: list[Gains] | None = None  # the best for the stock controller, on the present twins
-        self._tuned_on_servo: Evaluation | None = None
         self._best: Evaluation | None = None
         self.folder = RunFolder.create(
             request.out,
@@ -167,6 +86,7 @@ class _Transfer:
             bench=to_snapshot(request.bench),
         )
         self._twins = TwinUpkeep(request.bench, servo, self._task.control, request.seed, self.folder)
+        self._on_servo = ServoChecks(servo, request.episodes, request.seed, self._twins.keep_episode_log)
 
     @property
     def bench(self) -> Bench:
@@ -241,17 +161,15 @@ class _Transfer:
         if not solved or not all(check.policy.meets(WORTH_TRYING) for check in checks.values()):
             self._event_bus.emit(Notice("The policy fails in simulation, so it was kept off the servo.", "warning"))
             return "failed in simulation"
-        if not self._behaves_slowly(policy):
+        if not self._on_servo.behaves_slowly(self._task, self.bench, policy):
             return None
-        on_servo, on_twin = self._evaluate(policy)
+        on_servo, on_twin = self._on_servo.evaluate(self._task, self.bench, policy, self._gains)
         if self._best is None or _rank(on_servo.policy) > _rank(self._best):
             self._best = on_servo.policy
             self._keep(policy, shown | {"twin": on_twin, self._servo.name: on_servo})
             self._result.solved = on_servo.policy.solved
-        expected_deg = max(checks["fast"].policy.mean_error_deg, on_twin.policy.mean_error_deg)
-        count_deg = math.degrees(self.bench.rad_per_count.max())
-        as_expected = on_servo.policy.mean_error_deg <= TOLERATED_RATIO * expected_deg + TOLERATED_COUNTS * count_deg
-        return "solved" if on_servo.policy.solved and as_expected else None
+        matches_twin = as_expected(on_servo.policy, [checks["fast"].policy, on_twin.policy], self.bench)
+        return "solved" if on_servo.policy.solved and matches_twin else None
 
     def _train(self) -> tuple[Policy, bool]:
         from servo_rl.learning.simulation import learn  # a mistake is reported without waiting for torch
@@ -294,51 +212,6 @@ class _Transfer:
         task, simulator = with_goals(self._task, "camera"), BackendFactory("fast", self._event_bus)
         return {"camera": self._simulated(task, policy, simulator)}
 
-    def _behaves_slowly(self, policy: Policy) -> bool:
-        """A first try under a lower speed limit, held against the twin under the same limit."""
-        self._event_bus.emit(Stage("try on the servo at reduced speed"))
-        slowest_rad_s = 0.0 if MODES[self._task.control].sets_angle else slowest_limit_rad_s(self.bench)
-        speed_rad_s = np.maximum(SLOW_FRACTION * self.bench.max_speed_rad_s, slowest_rad_s)
-        episodes = SLOW_MOVES if self._task.open_loop else 1
-        slow_bench, seed = self.bench.with_speed_limits(speed_rad_s), self._request.seed + 1
-        slow = Evaluator(self._task, slow_bench, self._servo, episodes, seed, keep_log=self._twins.keep_episode_log)
-        expected_rad = self._on_twin(slow).play(policy.network).score.error_rad.mean()
-        found_rad = slow.play(policy.network).score.error_rad.mean()
-        return bool(found_rad <= TOLERATED_RATIO * expected_rad + SLOW_TOLERANCE_RAD)
-
-    def _evaluate(self, policy: Policy) -> tuple[Comparison, Comparison]:
-        if self._on_servo is None:
-            episodes = self._request.episodes or _servo_episodes(self._task)
-            self._on_servo = Evaluator(self._task, self.bench, self._servo, episodes, self._request.seed)
-        # The rivals' episodes are kept from round to round: they cost servo time.
-        self._on_servo = replace(
-            self._on_servo, task=self._task, bench=self.bench, keep_log=self._twins.keep_episode_log
-        )
-        self._event_bus.emit(Stage("the stock controller on the servo"))
-        self._on_servo.stock()
-        self._event_bus.emit(Stage("the policy on the servo"))
-        before_s = servo_seconds(self._servo.wear)
-        on_servo = self._on_servo.compare(policy.network)
-        episodes = math.ceil(self._on_servo.episodes / TUNED_HASTE)
-        # The way to the start and the lowering take as long as they did for the policy.
-        spared_s = 0.0 if self._task.open_loop else (self._on_servo.episodes - episodes) * self._task.episode_s
-        tuned_s = servo_seconds(self._servo.wear) - before_s - spared_s + CHANGING_GAINS_S
-        if self._gains and not self._tuned_on_servo and self._has_time_for(tuned_s):
-            self._event_bus.emit(Stage("tuned gains on the servo"))
-            self._tuned_on_servo = self._on_servo.tuned(self._gains, episodes)
-        self._event_bus.emit(Stage("the same targets on the twin"))
-        on_twin = self._on_twin(self._on_servo).compare(policy.network, self._gains)
-        return replace(on_servo, tuned=self._tuned_on_servo or on_twin.tuned), on_twin
-
-    def _has_time_for(self, more_s: float) -> bool:
-        """Whether that leaves the time under torque within what a default transfer may take."""
-        most_s = MOST_ARM_TORQUE_S if self._task.minds_poses else MOST_TORQUE_S
-        return bool(self._request.episodes) or servo_seconds(self._servo.wear) + more_s <= most_s
-
-    def _on_twin(self, like: Evaluator) -> Evaluator:
-        simulator = BackendFactory("fast", self._event_bus)
-        return Evaluator(like.task, like.bench, simulator, like.episodes, like.seed, like_a_servo=True)
-
     def _keep(self, policy: Policy, evaluations: dict[str, Comparison]) -> None:
         """Make this the run's policy, with the twins that it learned on and its results."""
         save_policy(policy, self.folder.policy_path)
@@ -349,11 +222,6 @@ class _Transfer:
         for place, comparison in evaluations.items():
             self.folder.add_evaluation(place, comparison)
         self._result.best, self._result.evaluations = policy, evaluations
-
-
-def _servo_episodes(task: Task) -> int:
-    seconds = ARM_SECONDS if task.on_arm else SERVO_SECONDS
-    return SERVO_MOVES if task.open_loop else max(int(seconds / task.episode_s), FEWEST_EPISODES)
 
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:

@@ -89,7 +89,7 @@ def test_gains_on_trial_raise_no_doubt_about_a_rightly_declared_load():
 
 
 def test_a_transfer_with_no_time_left_simulates_the_tuned_gains_and_says_so(monkeypatch):
-    monkeypatch.setattr("servo_rl.workflows.transfer.MOST_TORQUE_S", 40.0)
+    monkeypatch.setattr("servo_rl.workflows.servo_checks.MOST_TORQUE_S", 40.0)
     result = servo_rl.transfer("track", backend="mock", progress=False)
     assert result.evaluations["mock"].tuned.simulated and not result.evaluations["mock"].policy.simulated
     assert result.evaluations["camera"].policy.mean_error_deg < result.evaluations["camera"].tuned.mean_error_deg
