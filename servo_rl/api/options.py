@@ -15,11 +15,12 @@ SEED = Flag("Makes a simulated run repeatable.", min=0, max=2**31)
 Seed = Annotated[int, SEED]
 Port = Annotated[str | None, Flag("Serial port; overrides the bench file's.")]
 BenchFile = Annotated[
-    Union[Path, str, "servo_rl.Bench", None], Flag("Bench file. Simulation and the mock have a built-in one.")
+    Union[Path, str, "servo_rl.Bench", None],
+    Flag("The file that describes your servos. Simulators and the mock have a built-in one."),
 ]
 OutFolder = Annotated[Path | str | None, Flag("A new run folder. By default one is made under runs/.")]
-AnyBackend = Annotated[BackendName, Flag("What the task runs on.")]
-DriverBackend = Annotated[DriverName, Flag("A real servo, or an emulated one.")]
+AnyBackend = Annotated[BackendName, Flag("A simulator, an emulated servo (mock) or a real one (servo).")]
+DriverBackend = Annotated[DriverName, Flag("A real servo, or an emulated one (mock).")]
 ControlMode = Annotated[Control | None, Flag("By default the task's first.")]
 Algo = Annotated[Literal["ppo", "sac"] | None, Flag("By default the one that suits the task and backend.")]
 TaskName = Annotated[str | type["servo_rl.Task"], TASK]

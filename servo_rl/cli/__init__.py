@@ -42,33 +42,38 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(
     cls=_Commands,
-    help="Reinforcement learning on a real hobby servo. Start with `servo-rl demo`.",
+    help="Reinforcement learning on real hobby servos. Start with `servo-rl demo`.",
+    epilog=(
+        "A bench is your set-up, as its file describes it: the servos, what they carry, and their limits. "
+        "A twin is a simulator that is fitted to those servos. A policy is a learned controller, and the stock "
+        "controller is the servo's own position loop. The mock is an emulated servo, for trials with no hardware."
+    ),
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(transfer.demo)
-app.command()(transfer.transfer)
-app.command()(learn.train)
-app.command()(learn.tune)
-app.command()(learn.recipe)
-app.command("eval")(use.evaluate)
-app.command()(use.run)
-app.command()(use.wear)
-app.command()(connect.scan)
-app.command()(connect.calibrate)
-app.command()(twins.identify)
-app.command()(twins.fit)
-app.command()(twins.replay)
-app.command()(view.watch)
-app.command()(view.report)
-app.command()(view.export)
-app.command()(connect.emulate)
-for _registered in app.registered_commands:
-    assert _registered.callback
-    declare_to_typer(_registered.callback)
-    _registered.cls = _Command
+for _name, _command, _summary in (
+    ("demo", transfer.demo, "Try the whole path on an emulated servo."),
+    ("scan", connect.scan, "Find servos."),
+    ("calibrate", connect.calibrate, "Write a bench file, as you move the joints by hand."),
+    ("identify", twins.identify, "Move the servo briefly, and fit its twin."),
+    ("transfer", transfer.transfer, "Train a policy on the twin, and check it on the servo."),
+    ("run", use.run, "Use a policy."),
+    ("eval", use.evaluate, "Compare a policy with the stock controller."),
+    ("train", learn.train, "Learn a task, in simulation or on the servo."),
+    ("tune", learn.tune, "Search for better settings for `train`."),
+    ("recipe", learn.recipe, "Print the settings that `train` uses."),
+    ("fit", twins.fit, "Fit a twin to logs."),
+    ("replay", twins.replay, "Score a twin on logs."),
+    ("export", view.export, "Write a policy or a twin for other tools."),
+    ("watch", view.watch, "Show the dashboard of a run in another terminal."),
+    ("report", view.report, "Write a run's report as one HTML file."),
+    ("wear", use.wear, "Show each servo's wear, and what is left of its budget."),
+    ("emulate", connect.emulate, "Serve emulated servos on a pseudo-terminal."),
+):
+    declare_to_typer(_command)
+    app.command(_name, cls=_Command, short_help=_summary)(_command)
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from servo_rl.ui.words import printable
 PLACES = {"twin": "twin", "camera": "simulator, camera goals", **{name: kind.place for name, kind in BACKENDS.items()}}
 SIMULATED = "simulated"
 TRANSFER_FAILURES = {
-    "failed in simulation": "it failed on the twin.",
+    "failed in simulation": "it failed in simulation.",
     "rounds": "refitting did not close the gap.",
 }
 
@@ -31,7 +31,7 @@ def say(*parts: object) -> None:
 def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -> Table:
     """`evaluations` holds a `Comparison.summary` for each place. Intervals are at 95%."""
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.caption = "95% intervals. Travel (deg), reversals and shielded steps per episode."
+    table.caption = _legend(evaluations)
     table.caption_justify = "left"
     table.add_column("On", ratio=1)
     table.add_column("", no_wrap=True)
@@ -52,6 +52,16 @@ def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -
         if tuned := summary.get("tuned"):
             table.add_row(SIMULATED if only_rival_simulated(summary, "tuned") else "", "tuned", *_cells(tuned))
     return table
+
+
+def _legend(evaluations: Mapping[str, Mapping[str, Any]]) -> str:
+    tuned = any(summary.get("tuned") for summary in evaluations.values())
+    sentences = [
+        "Stock is the servo's own controller" + (", and tuned is that with better gains." if tuned else "."),
+        "The twin is the simulator of this servo, given the same goals as the servo." * ("twin" in evaluations),
+        "Intervals are at 95%. Travel in degrees, reversals and steps that the shield limited are for one episode.",
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def only_rival_simulated(summary: Mapping[str, Any], rival: str = "stock") -> bool:

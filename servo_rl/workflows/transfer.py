@@ -96,6 +96,7 @@ class _Transfer:
         result, most_rounds = self._result, 1 if self._request.policy else MOST_ROUNDS
         started = Started("transfer", self._task.name, self._servo.name)
         with result.filled_from(self.folder), self.folder.recording(self._event_bus, started, result):
+            self._event_bus.emit(Notice("Policies learn on a twin: a simulator that is fitted to your servos."))
             try:
                 # An arm would have to be parked for each pause, and lifted again.
                 with self._servo.keeping_torque() if self._task.minds_poses else nullcontext():
