@@ -70,6 +70,12 @@ class PassiveReading(NamedTuple):
     def still(cls, position: Array) -> "PassiveReading":
         return cls(position, np.zeros_like(position), np.zeros_like(position))
 
+    def followed_by(self, position: Array, is_new: Mask, step_s: float) -> "PassiveReading":
+        """One control step later, in which `position` has come from the sensors that are `is_new`."""
+        age_s = self.age_s + step_s
+        speed = np.where(is_new, (position - self.position) / age_s, self.speed)
+        return PassiveReading(np.where(is_new, position, self.position), speed, np.where(is_new, 0.0, age_s))
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -109,7 +115,7 @@ class Backend(Protocol):
         """Start an episode, arming first if need be.
 
         A simulated rig, the mock's too, is put at rest at `pose_rad` if that is given (only the rigs in `which`, a
-        mask over rigs). A real servo stays where it is.
+        mask over rigs). The pose may go on to the passive joints, which otherwise rest. A real servo stays where it is.
         """
 
     def step(self, request: Array) -> Reading:
@@ -128,10 +134,13 @@ class Backend(Protocol):
 class Simulator(Protocol):
     """Unshielded physics: what `fast`, `mujoco` and `bullet` implement."""
 
-    angle_rad: Array  # true angles
+    angle_rad: Array  # true angles, and then the passive joints' positions
     speed_rad_s: Array
 
-    def place(self, pose_rad: Array, which: Mask, actuators: NDArray[np.void], loads: NDArray[np.void]) -> None:
+    def place(
+        self, pose_rad: Array, which: Mask, actuators: NDArray[np.void], loads: NDArray[np.void],
+        passives: NDArray[np.void] | None = None,
+    ) -> None:  # fmt: skip
         """Put the rigs in `which` at rest, holding `pose_rad`, with new parameters. Arrays cover those rigs only."""
 
     def send(self, setpoint: Array, effort_cap: Array) -> None:

@@ -17,6 +17,7 @@ from servo_rl.mechanism import Mechanism
 from servo_rl.mechanism.chain import Link, loaded_chain
 from servo_rl.mechanism.correction import AS_DESCRIBED, corrected
 from servo_rl.mechanism.loads import Extremes, disproves, extremes, lumped_loads, with_loads
+from servo_rl.mechanism.locking import servos_only
 from servo_rl.mechanism.passive import with_passives
 from servo_rl.servos.control import MODES, Control
 from servo_rl.servos.models import Gains, ServoModel
@@ -155,11 +156,16 @@ class Bench:
 
     @cached_property
     def mechanism(self) -> Mechanism:
+        """The servos' joints alone, which is what the shield knows. Passive joints are fixed at their zero."""
+        return servos_only(self.full_mechanism)
+
+    @cached_property
+    def full_mechanism(self) -> Mechanism:
         """The best knowledge of the rig: as declared, and then with the loads that its twins measured."""
         return self.mechanism_with([joint.load for joint in self.joints], [joint.actuator for joint in self.joints])
 
     def mechanism_with(self, loads: Sequence[Load], actuators: Sequence[Actuator]) -> Mechanism:
-        """The rig if its servos carry these loads."""
+        """The full rig if its servos carry these loads."""
         if self.description and not disproves(loads, self.description):
             corrections = [(joint.twin and joint.twin.correction) or AS_DESCRIBED for joint in self.joints]
             described = with_passives(self.description, [sensor.known for sensor in self.sensors])
@@ -180,7 +186,7 @@ class Bench:
     @cached_property
     def extremes(self) -> Extremes:
         """Per joint, wherever the passive joints may be."""
-        return Extremes(*(each[: len(self.joints)] for each in extremes(self.mechanism, *self.pose_ranges_rad)))
+        return Extremes(*(each[: len(self.joints)] for each in extremes(self.full_mechanism, *self.pose_ranges_rad)))
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -201,7 +207,7 @@ class Bench:
         """`resting_rad`, and then where each passive joint comes to rest."""
         ends_rad = [(j.low_rad, j.high_rad) if j.rest_rad is None else (j.rest_rad, j.rest_rad) for j in self.joints]
         low_rad, high_rad = np.array(ends_rad + [(each.low_rad, each.high_rad) for each in self.sensors]).T
-        return self.mechanism.rest_pose(np.clip(0.0, low_rad, high_rad), 0.0, low_rad, high_rad)
+        return self.full_mechanism.rest_pose(np.clip(0.0, low_rad, high_rad), 0.0, low_rad, high_rad)
 
     @property
     def period_s(self) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from servo_rl.bench import Bench
 from servo_rl.bench.file import load_bench, parse_bench
 from servo_rl.errors import SetupError
+from servo_rl.mechanism.rotary_pendulum import ROTARY_PENDULUM
 
 
 def _servo(name: str, servo_id: int, model: str, mass_kg: float, length_m: float, vertical: bool) -> dict[str, Any]:
@@ -27,14 +28,24 @@ BENCHES: dict[str, dict[str, Any]] = {
             _servo("elbow", 2, "XL330-M288", 0.03, 0.10, True) | {"range_deg": [-90, 90]},
         ]
     },
+    "furuta": {
+        "rate_hz": 50,
+        "servo": [{"name": "arm", "model": "XL330-M077", "range_deg": [-135, 135]}],
+        "sensor": [{"joint": "pendulum", "scale": 360 / 4096}],
+        "limits": {"max_speed_deg_s": 720, "max_effort": 0.6},
+    },
 }
+DESCRIPTIONS = {"furuta": ROTARY_PENDULUM}
 
 
-def builtin_bench(name: str = "lever") -> Bench:
-    return parse_bench({"baud": 1_000_000, **BENCHES[name]})
+def builtin_bench(name: str | Path = "lever") -> Bench:
+    """A user's task may name a bench file of its own."""
+    if isinstance(name, Path):
+        return load_bench(name)
+    return parse_bench({"baud": 1_000_000, **BENCHES[name]}, built_in=DESCRIPTIONS.get(name))
 
 
-def choose_bench(given: Bench | Path | str | None, builtin: str, backend: str, port: str | None = None) -> Bench:
+def choose_bench(given: Bench | Path | str | None, builtin: str | Path, backend: str, port: str | None = None) -> Bench:
     """The user's bench, or a built-in one where nothing real can move."""
     if given is None and backend == "servo":
         raise SetupError("A real servo needs a bench file (--bench). `servo-rl calibrate` writes one.")

@@ -15,6 +15,7 @@ from servo_rl.bench.twin import RigTwin, Twin, load_any_twin, load_twin
 from servo_rl.errors import SetupError, shortened, suggest
 from servo_rl.files import read_toml
 from servo_rl.mechanism import MOST_JOINTS
+from servo_rl.mechanism.description import Description
 from servo_rl.servos.models import GAIN_REGISTERS, Gains, ServoModel, find_model
 
 MIN_SPAN_DEG = 10.0
@@ -27,11 +28,13 @@ def load_bench(path: Path | str, *, twins: bool = True) -> Bench:
     return parse_bench(read_toml(path, "bench file", FORMAT_VERSION), path, twins=twins)
 
 
-def parse_bench(document: dict[str, Any], path: Path | None = None, *, twins: bool = True) -> Bench:
-    """A bench from the keys of a bench file. Twins and the URDF are looked for beside `path`."""
+def parse_bench(
+    document: dict[str, Any], path: Path | None = None, *, twins: bool = True, built_in: Description | None = None
+) -> Bench:
+    """A bench from the keys of a bench file. Twins and the URDF, unless that is `built_in`, are beside `path`."""
     source = path or "bench"
     try:
-        return _bench(BenchTable.model_validate(document), path, twins)
+        return _bench(BenchTable.model_validate(document), path, twins, built_in)
     except ValidationError as error:
         raise SetupError("\n".join(f"{source}: {_explain(problem)}" for problem in error.errors()[:10])) from None
     except SetupError as error:
@@ -72,11 +75,11 @@ def _keys_by_table(table: type[Table], name: str) -> dict[str, list[str]]:
     return keys
 
 
-def _bench(table: BenchTable, path: Path | None, twins: bool) -> Bench:
+def _bench(table: BenchTable, path: Path | None, twins: bool, built_in: Description | None) -> Bench:
     folder = path.parent if path else Path()
     if table.twin and any(servo.twin for servo in table.servo):
         raise SetupError("twin is given both for the whole rig and under a [[servo]]. Keep only one of the two.")
-    description, mountings, sensors = mount(table, folder)
+    description, mountings, sensors = mount(table, folder, built_in)
     joints = []
     for index, (servo, mounting) in enumerate(zip(table.servo, mountings, strict=True)):
         try:

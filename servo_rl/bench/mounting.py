@@ -30,11 +30,15 @@ class Mounting(NamedTuple):
     grips: bool = False  # it is a built-in robot's gripper
 
 
-def mount(table: BenchTable, folder: Path) -> tuple[Mechanism | None, list[Mounting], list[Sensor]]:
+def mount(
+    table: BenchTable, folder: Path, built_in: Description | None = None
+) -> tuple[Mechanism | None, list[Mounting], list[Sensor]]:
     """The description's mechanism, if there is one, each servo's place, and the sensors."""
     links: list[Link] = []
     for servo in table.servo:
         links.append(_link(servo, after_vertical=bool(links) and links[-1].vertical))
+    if built_in:
+        return _described(table, built_in, links)
     if table.robot and table.urdf:
         raise SetupError("robot and urdf both describe the rig. Remove one.")
     if table.robot and table.up:
@@ -88,7 +92,7 @@ def _sensors(table: BenchTable, description: Description, mechanism: Mechanism, 
     sensors = []
     for index, (each, at) in enumerate(zip(table.sensor, passive, strict=True)):
         try:
-            sensors.append(declared_sensor(each, mechanism, mechanism.driven + index, description.joints[at].limits))
+            sensors.append(declared_sensor(each, mechanism, mechanism.driven + index, description.joints[at]))
         except SetupError as error:
             raise SetupError(f"sensor[{index + 1}]: {error}") from None
     return sensors

@@ -7,6 +7,7 @@ from servo_rl.bench.schema import SensorTable
 from servo_rl.bench.twin import SensorTwin
 from servo_rl.errors import SetupError
 from servo_rl.mechanism import Mechanism
+from servo_rl.mechanism.description import FileJoint
 from servo_rl.mechanism.passive import Passive, link_terms
 from servo_rl.servos.parameters import GRAVITY_M_S2
 
@@ -59,25 +60,26 @@ class Sensor:
         return f"{angle_rad * 1000:.0f} mm" if self.slides else f"{math.degrees(angle_rad):.1f}°"
 
 
-def declared_sensor(table: SensorTable, mechanism: Mechanism, joint: int, limits: tuple[float, float] | None) -> Sensor:
+def declared_sensor(table: SensorTable, mechanism: Mechanism, joint: int, described: FileJoint) -> Sensor:
     if table.scale == 0:
         raise SetupError("scale = 0 would hide all motion. Give the degrees for each unit, or the metres on a slide.")
     slides = bool(mechanism.slides_m[joint])
     mass_kg, length_m, inertia_kg_m2 = link_terms(mechanism, joint)
-    inertia_kg_m2 *= table.inertia_ratio
+    inertia_kg_m2 = max(inertia_kg_m2 * table.inertia_ratio, inertia_kg_m2 + described.armature)
+    usual_friction = mass_kg * GRAVITY_M_S2 * (ROLLING_FRICTION if slides else BEARING_FRICTION_M)
     step_rad = min(abs(table.scale) * _rad_per_unit(slides), USUAL_STEP_M if slides else USUAL_STEP_RAD)
     declared = Passive(
         mass_kg,
         length_m,
         inertia_kg_m2,
-        viscous_nm_s=DAMPING_PER_S * inertia_kg_m2,
-        coulomb_nm=mass_kg * GRAVITY_M_S2 * (ROLLING_FRICTION if slides else BEARING_FRICTION_M),
+        viscous_nm_s=described.damping or DAMPING_PER_S * inertia_kg_m2,
+        coulomb_nm=described.friction or usual_friction,
         delay_s=USUAL_DELAY_S if table.delay_s is None else table.delay_s,
         noise_rad=USUAL_NOISE_STEPS * step_rad if table.noise is None else table.noise * _rad_per_unit(slides),
         step_rad=step_rad,
         rate_hz=table.rate_hz or USUAL_RATE_HZ,
     )
-    low_rad, high_rad = limits or (-math.inf, math.inf)
+    low_rad, high_rad = described.limits or (-math.inf, math.inf)
     wiring = table.model_dump(include={"zero", "scale", "port", "baud", "column"})
     return Sensor(table.joint, slides, low_rad, high_rad, declared=declared, **wiring)
 

@@ -153,7 +153,7 @@ class Shafts:
             send(rigs.servos, self.setpoint, self.effort_cap)
             self.unsent = False
         steps = steps_in(seconds * (FINER_STEPS if len(self.table.links) else 1))
-        state = (rigs.servos, rigs.loads, rigs.angle_rad, rigs.speed_rad_s, rigs.push_nm, self._push_nm)
+        state = (rigs.servos, rigs.loads, rigs.bearings, rigs.angle_rad, rigs.speed_rad_s, rigs.push_nm, self._push_nm)
         _advance(*state, rigs.tree, rigs.friction_nm, self.table, self.extras, self._stats, seconds / steps, steps)
         rigs.check_speeds()
         for shaft in self.each:
@@ -333,7 +333,7 @@ def _record(record: Any, extra: Any, angle_rad: float, speed_rad_s: float, duty:
 
 @kernel
 def _advance(
-    servos: Any, loads: Any, angles: Array, speeds: Array, outside_nm: Array, push_nm: Array,
+    servos: Any, loads: Any, bearings: Any, angles: Array, speeds: Array, outside_nm: Array, push_nm: Array,
     tree: Any, friction_nm: Array, table: Any, extras: Any, stats: Any, step_s: float, steps: int,
 ) -> None:  # fmt: skip
     for _ in range(steps):
@@ -344,7 +344,7 @@ def _advance(
             servos.actuators[at].coulomb_nm = extra.coulomb_nm + stillness * extra.sticking_nm
         if len(table.links):
             push_back(table, angles[0], speeds[0], push_nm[0], step_s)
-        advance(servos, tree, friction_nm, loads, angles, speeds, push_nm, step_s, 1)
+        advance(servos, tree, friction_nm, loads, bearings, angles, speeds, push_nm, step_s, 1)
         for slot in range(len(servos.ages_s)):
             servos.ages_s[slot] += step_s
         for joint in range(len(extras)):

@@ -56,7 +56,9 @@ def open_backend(
         simulator = resolve_name(str(BACKENDS[name].simulator))
     except ImportError as error:
         raise SetupError(f"The {name} backend cannot load: {error}. Install servo-rl with all that it needs.") from None
-    return SimulatedBackend(bench, control, rigs, partial(simulator, mechanism=bench.mechanism), parameters)
+    stops = bench.pose_ranges_rad[:, len(bench.joints) :]
+    make_simulator = partial(simulator, mechanism=bench.full_mechanism, stops=stops)
+    return SimulatedBackend(bench, control, rigs, make_simulator, parameters, randomise)
 
 
 @contextmanager

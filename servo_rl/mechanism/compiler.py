@@ -133,7 +133,12 @@ def _facts(model: Any, followers: set[str], turn: Array) -> Description:
                 tuple(model.jnt_range[index].tolist()) if model.jnt_limited[index] else None,
             )
             place = turn @ data.xanchor[index], turn @ data.xaxis[index]
-            joints.append(FileJoint(name, KINDS[model.jnt_type[index]], last, *place, limits, name in followers))
+            kind, dof = KINDS[model.jnt_type[index]], model.jnt_dofadr[index]
+            damping, friction, armature = (
+                max(float(each[dof]), 0.0) for each in (model.dof_damping, model.dof_frictionloss, model.dof_armature)
+            )
+            losses = damping or None, friction or None
+            joints.append(FileJoint(name, kind, last, *place, limits, name in followers, *losses, armature))
             last = index
         moved_by.append(last)
         axes = turn @ data.ximat[body].reshape(3, 3)

@@ -50,6 +50,9 @@ class FileJoint(NamedTuple):
     axis: Array
     limits: tuple[float, float] | None  # in radians or metres
     follows: bool  # the file gives it no motor of its own, as with a mimic joint
+    damping: float | None = None  # these three count only on a passive joint, and None leaves them unstated
+    friction: float | None = None
+    armature: float = 0.0
 
 
 class Description(NamedTuple):
@@ -132,7 +135,7 @@ def build(
         link_of[index] = kept.index(index) if index in kept else link_of[joint.parent]
     anchors_m = np.array([*(joint.anchor_m for joint in joints), np.zeros(3)])
     parts = [[part for part in description.parts if link_of[part.joint] == link] for link in range(len(kept))]
-    masses = Masses(*map(np.array, zip(*map(_fused, parts, anchors_m), strict=True)))
+    masses = Masses(*map(np.array, zip(*map(fused, parts, anchors_m), strict=True)))
     mechanism = Mechanism(
         names=tuple(joint.name for joint in joints),
         parents=tuple(link_of[joint.parent] for joint in joints),
@@ -197,7 +200,7 @@ def _from_the_base(description: Description) -> list[int]:
     return sorted(range(len(description.joints)), key=depths.__getitem__)
 
 
-def _fused(parts: list[FileLink], anchor_m: Array) -> tuple[float, Array, Array, float]:
+def fused(parts: list[FileLink], anchor_m: Array) -> tuple[float, Array, Array, float]:
     mass_kg = sum(part.mass_kg for part in parts)
     centre_m = sum((part.mass_kg / mass_kg * (part.centre_m - anchor_m) for part in parts if mass_kg), np.zeros(3))
     inertia_kg_m2 = np.zeros((3, 3))

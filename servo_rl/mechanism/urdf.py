@@ -1,6 +1,7 @@
 """A URDF as an exporter writes it, cut down to the geometry and mass that MuJoCo's compiler is to read."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
@@ -86,6 +87,10 @@ def _joint(joint: Element) -> Element:
         lower, upper = (_numbers(joint.find("limit"), key, place, [0.0], finite=False)[0] for key in ("lower", "upper"))
         if kind != "continuous" and 0 < upper - lower < math.inf:  # anything else is an exporter's placeholder
             SubElement(clean, "limit", lower=repr(lower), upper=repr(upper))
+        # They count only on a passive joint, so a placeholder must not get a whole file refused.
+        with suppress(SetupError):
+            losses = {key: _numbers(joint.find("dynamics"), key, place, [0.0])[0] for key in ("damping", "friction")}
+            SubElement(clean, "dynamics", {key: repr(max(value, 0.0)) for key, value in losses.items()})
     return clean
 
 

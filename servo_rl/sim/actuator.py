@@ -131,6 +131,12 @@ def friction_budget(servo: Any, speed_rad_s: float, motor_nm: float, external_nm
 
 
 @inline
+def bearing_budget(bearing: Any, speed_rad_s: float) -> float:
+    """The same for a passive joint, from its BEARING record."""
+    return float(bearing.viscous_nm_s * abs(speed_rad_s) + bearing.coulomb_nm)
+
+
+@inline
 def drive(
     servo: Any, firmware: Any, state: Any,
     angle_rad: float, speed_rad_s: float, external_nm: float, load_kg_m2: float, step_s: float,

@@ -38,16 +38,19 @@ class _Body:
 
 class BulletRigs(EngineRigs):
     """PyBullet has no rotor inertia. That of a joint on the base is added to its link, which is exact there. Each
-    other servo gets a rotor on the base as a link of its own, geared to its joint.
+    other servo gets a rotor on the base as a link of its own, geared to its joint. So does a passive slide, for a
+    mass that rolls. A passive hinge's goes to its link, where it only stands for a shape that is not known.
     """
 
-    def __init__(self, servos: Servos, mechanism: Mechanism) -> None:
-        super().__init__(servos, mechanism)
+    def __init__(self, servos: Servos, mechanism: Mechanism, stops: Array | None = None) -> None:
+        super().__init__(servos, mechanism, stops)
         self._world = world = Client()
         world.setGravity(0, 0, -GRAVITY_M_S2)
         world.setPhysicsEngineParameter(solverResidualThreshold=1e-12, numSolverIterations=SOLVER_SWEEPS)
         self._geared = [
-            joint for joint in range(mechanism.driven) if mechanism.parents[joint] != BASE or mechanism.slides_m[joint]
+            joint
+            for joint, parent in enumerate(mechanism.parents)
+            if mechanism.slides_m[joint] or (parent != BASE and joint < mechanism.driven)
         ]
         # A trace of each rotor goes to its link if need be, or the solver would never settle what the gears carry.
         self._shares = np.ones(mechanism.joints)  # of each rotor's inertia, that its link has
@@ -95,9 +98,9 @@ class BulletRigs(EngineRigs):
         if self._step_s != step_s:
             self._step_s = step_s
             world.setTimeStep(step_s)
-        room = self._sensed, self._applied, self._commands
+        rigs, room = (self.servos, self.loads, self.bearings), (self._sensed, self._applied, self._commands)
         for step in range(steps):
-            _command(self.servos, self.loads, self._tree, self._units, self._slots, self._states, *room, step, step_s)
+            _command(*rigs, self._tree, self._units, self._slots, self._states, *room, step, step_s)
             torques, budgets, slips = self._commands.tolist()
             for body in self._bodies:
                 # Friction is a motor that wants the gears still, and has only the budget to do it with.
@@ -119,7 +122,8 @@ class BulletRigs(EngineRigs):
         solids = np.zeros((len(masses.mass_kg), *self._solids.shape[1:]))
         links, rotors = solids[:, : mechanism.joints], solids[:, mechanism.joints :]
         rotors[..., _MASS], rotors[..., _AXES] = 1.0, UNTURNED
-        rotors[..., _MOMENTS] = (masses.rotor_kg_m2 * (1 - self._shares) / self._units**2)[:, self._geared, None]
+        rotors_kg_m2 = masses.rotor_kg_m2 * (1 - self._shares) / self._units**2
+        rotors[..., _MOMENTS] = rotors_kg_m2[:, self._geared, None].clip(BARE_LINK_KG_M2)
         axial_kg_m2 = np.einsum("rj,ja,jb->rjab", masses.rotor_kg_m2 * self._shares, mechanism.axes, mechanism.axes)
         moments_kg_m2, axes = principal_axes((masses.inertia_kg_m2 + axial_kg_m2)[:, order])
         links[..., _MASS], links[..., _CENTRE] = masses.mass_kg[:, order] + LEAST_KG, masses.centre_m[:, order]
@@ -153,6 +157,9 @@ class BulletRigs(EngineRigs):
         for link, moments_kg_m2 in enumerate(solids[:, _MOMENTS].tolist()):
             world.changeDynamics(body.id, link, localInertiaDiagonal=moments_kg_m2)
             world.setCollisionFilterGroupMask(body.id, link, 0, 0)  # or overlapping rigs are paired up for tests
+        for joint, (low, high) in self._stops.items():
+            for link in self._slots[0, body.rigs, joint] - body.slots.start:
+                world.changeDynamics(body.id, link, jointLowerLimit=low, jointUpperLimit=high)
         pairs = (each[body.rigs][:, self._geared].ravel() - body.slots.start for each in self._slots)
         for link, rotor in zip(*pairs, strict=True):
             gear = world.createConstraint(
@@ -172,7 +179,7 @@ class BulletRigs(EngineRigs):
 
 @kernel
 def _command(
-    servos: Any, loads: Any, tree: Any, units: Array, slots: Any, states: Array,
+    servos: Any, loads: Any, bearings: Any, tree: Any, units: Array, slots: Any, states: Array,
     sensed: Array, applied: Array, commands: Array, step: int, step_s: float,
 ) -> None:  # fmt: skip
     """From each link's place and speed to its commands, in one call, since calls cost more than the work."""
@@ -181,10 +188,10 @@ def _command(
         for row in range(2):
             sensed[row, rig, joint] = states[row, slots[0, rig, joint]] / units[joint]
     find_biases(tree, sensed[0], sensed[1], sensed[2])
-    actuate(servos, loads, units, sensed, applied, step, step_s)
+    actuate(servos, loads, bearings, units, sensed, applied, step, step_s)
     for rig, joint in np.ndindex(rigs, joints):
         for row in range(3):
-            commands[row, slots[1, rig, joint]] = applied[row, rig, joint]
+            commands[row, slots[int(joint < loads.shape[1]), rig, joint]] = applied[row, rig, joint]
 
 
 def _is_singular(mechanism: Mechanism, joints: list[int]) -> bool:

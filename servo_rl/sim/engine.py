@@ -7,8 +7,8 @@ import numpy as np
 from servo_rl.backend import Array
 from servo_rl.kernels.jit import kernel
 from servo_rl.mechanism import Mechanism
-from servo_rl.sim.actuator import drive
-from servo_rl.sim.rigs import Rigs
+from servo_rl.sim.actuator import bearing_budget, drive
+from servo_rl.sim.rigs import NO_STOP, Rigs
 from servo_rl.sim.servos import Servos, deliver
 
 LEAST_KG, LEAST_KG_M2 = 1e-9, 1e-12  # an engine cannot move a link with none at all
@@ -17,13 +17,15 @@ LEAST_KG, LEAST_KG_M2 = 1e-9, 1e-12  # an engine cannot move a link with none at
 class EngineRigs(Rigs):
     """An engine counts in radians and metres, where a servo that drives a slide counts in radians of its shaft."""
 
-    def __init__(self, servos: Servos, mechanism: Mechanism) -> None:
-        super().__init__(servos, mechanism)
+    def __init__(self, servos: Servos, mechanism: Mechanism, stops: Array | None = None) -> None:
+        super().__init__(servos, mechanism, stops)
         self._units = np.where(mechanism.slides_m == 0, 1.0, mechanism.slides_m)  # the engine's, for each of ours
         # Each is [3, rigs, joints]. The bias is the torque that would keep every speed as it is.
         self._sensed = np.zeros((3, *self.angle_rad.shape))  # angle, speed and bias, in our units
         self._applied = np.zeros_like(self._sensed)  # the servo's torque, friction's budget and the slip, in its
         self._step_s = 0.0
+        ends = enumerate(self.bearings[["low_rad", "high_rad"]][0].tolist(), mechanism.driven)
+        self._stops = {joint: (low, high) for joint, (low, high) in ends if high - low < NO_STOP}
 
 
 def principal_axes(inertia_kg_m2: Array) -> tuple[Array, Array]:
@@ -42,8 +44,12 @@ def principal_axes(inertia_kg_m2: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def actuate(servos: Any, loads: Any, units: Array, sensed: Array, applied: Array, step: int, step_s: float) -> None:
+def actuate(
+    servos: Any, loads: Any, bearings: Any, units: Array, sensed: Array, applied: Array, step: int, step_s: float
+) -> None:
     for rig in range(loads.shape[0]):
+        for joint in range(loads.shape[1], len(units)):
+            applied[1, rig, joint] = bearing_budget(bearings[rig, joint - loads.shape[1]], sensed[1, rig, joint])
         for joint in range(loads.shape[1]):
             at, unit = (rig, joint), units[joint]
             servo, firmware, state = servos.actuators[at], servos.firmware[joint], servos.states[at]

@@ -9,19 +9,20 @@ from servo_rl.kernels.jit import inline, kernel
 from servo_rl.kernels.smooth import clip
 from servo_rl.mechanism import Mechanism
 from servo_rl.mechanism.dynamics import BIAS, LANES, lever_weight_nm, make_tree, set_masses, solve, take_group
-from servo_rl.sim.actuator import drive
+from servo_rl.sim.actuator import bearing_budget, drive
 from servo_rl.sim.rigs import Rigs
 from servo_rl.sim.servos import Servos, deliver
 
 LEAST_SWEEPS, SERVOS_PER_SWEEP = 2, 4  # each friction depends on the others, and starts from that of the step before
-_BUDGET, _SLIP, _NEXT, _CHANGE = range(4)  # the last is torque that the next speeds do not yet show
+# Rows for each joint. Between _LEAST and _MOST lie the speeds with which a passive one stays within its stops.
+_BUDGET, _SLIP, _LEAST, _MOST, _NEXT, _CHANGE = range(6)  # the last is torque that the next speeds do not yet show
 
 
 class FastRigs(Rigs):
     """Levers have a kernel of their own, which is quicker, and takes any `Load` as it is."""
 
-    def __init__(self, servos: Servos, mechanism: Mechanism) -> None:
-        super().__init__(servos, mechanism)
+    def __init__(self, servos: Servos, mechanism: Mechanism, stops: Array | None = None) -> None:
+        super().__init__(servos, mechanism, stops)
         self.push_nm = np.zeros(self.angle_rad.shape)  # an outside torque, such as a hand
         self.tree = None if mechanism.is_levers else make_tree(mechanism, len(self.loads))
         self.friction_nm = np.zeros((len(self.tree.masses) if self.tree else 0, mechanism.joints, LANES))
@@ -36,19 +37,19 @@ class FastRigs(Rigs):
             self.friction_nm[groups, :, lanes] = 0.0
 
     def _run(self, step_s: float, steps: int) -> None:
-        state = self.loads, self.angle_rad, self.speed_rad_s, self.push_nm, step_s, steps
+        state = self.loads, self.bearings, self.angle_rad, self.speed_rad_s, self.push_nm, step_s, steps
         advance(self.servos, self.tree, self.friction_nm, *state)
 
 
 @kernel
 def advance(
-    servos: Any, tree: Any, friction_nm: Array, loads: Any, angles: Array, speeds: Array, push: Array,
+    servos: Any, tree: Any, friction_nm: Array, loads: Any, bearings: Any, angles: Array, speeds: Array, push: Array,
     step_s: float, steps: int,
 ) -> None:  # fmt: skip
     if tree is None:
         _advance_levers(servos, loads, angles, speeds, push, step_s, steps)
     else:  # numba compiles this only once it is given a tree
-        _advance_tree(servos, tree, friction_nm, loads, angles, speeds, push, step_s, steps)
+        _advance_tree(servos, tree, friction_nm, loads, bearings, angles, speeds, push, step_s, steps)
 
 
 @inline
@@ -84,7 +85,7 @@ def _advance_levers(
 
 @kernel
 def _advance_tree(
-    servos: Any, tree: Any, friction_nm: Array, loads: Any, angles: Array, speeds: Array, push: Array,
+    servos: Any, tree: Any, friction_nm: Array, loads: Any, bearings: Any, angles: Array, speeds: Array, push: Array,
     step_s: float, steps: int,
 ) -> None:  # fmt: skip
     blocks, joints, driven = tree.blocks, angles.shape[1], loads.shape[1]
@@ -96,8 +97,13 @@ def _advance_tree(
             for joint in range(joints):
                 if joint >= driven:
                     for lane in range(lanes):
-                        rows[joint, _CHANGE, lane] = push[first + lane, joint] - blocks[joint, BIAS * LANES + lane]
-                        rows[joint, _NEXT, lane] = speeds[first + lane, joint]
+                        at, bearing = (np.uint64(first + lane), joint), bearings[first + lane, joint - driven]
+                        external_nm = push[at] - blocks[joint, BIAS * LANES + lane]
+                        rows[joint, _CHANGE, lane] = external_nm + friction_nm[group, joint, lane]
+                        rows[joint, _BUDGET, lane] = bearing_budget(bearing, speeds[at])
+                        rows[joint, _LEAST, lane] = min(bearing.low_rad - angles[at], 0.0) / step_s
+                        rows[joint, _MOST, lane] = max(bearing.high_rad - angles[at], 0.0) / step_s
+                        rows[joint, _NEXT, lane] = speeds[at]
                     continue
                 firmware = servos.firmware[joint]
                 for lane in range(lanes):
@@ -130,6 +136,15 @@ def _spend_friction(rows: Array, inverse: Array, friction_nm: Array, driven: int
                 short_rad_s = rows[joint, _SLIP, lane] - rows[joint, _NEXT, lane]
                 wanted_nm = friction_nm[joint, lane] + short_rad_s / (inverse[joint, joint, lane] * step_s)
                 spent_nm = clip(wanted_nm, rows[joint, _BUDGET, lane])
+                rows[joint, _CHANGE, lane], friction_nm[joint, lane] = spent_nm - friction_nm[joint, lane], spent_nm
+            _apply_change(rows, inverse, joint, lanes, step_s)
+        for joint in range(driven, len(rows)):  # a stop pushes as hard as it must
+            for lane in range(lanes):
+                speed_per_nm = inverse[joint, joint, lane] * step_s
+                free_rad_s = rows[joint, _NEXT, lane] - friction_nm[joint, lane] * speed_per_nm
+                next_rad_s = free_rad_s - clip(free_rad_s, rows[joint, _BUDGET, lane] * speed_per_nm)
+                next_rad_s = min(max(next_rad_s, rows[joint, _LEAST, lane]), rows[joint, _MOST, lane])
+                spent_nm = (next_rad_s - free_rad_s) / speed_per_nm
                 rows[joint, _CHANGE, lane], friction_nm[joint, lane] = spent_nm - friction_nm[joint, lane], spent_nm
             _apply_change(rows, inverse, joint, lanes, step_s)
 

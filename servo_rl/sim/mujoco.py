@@ -6,9 +6,10 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
-from servo_rl.backend import Mask
+from servo_rl.backend import Array, Mask
 from servo_rl.mechanism import BASE, DOWN, Mechanism
 from servo_rl.servos.parameters import GRAVITY_M_S2
+from servo_rl.sim.actuator import MAX_STEP_S
 from servo_rl.sim.engine import LEAST_KG, EngineRigs, actuate, principal_axes
 from servo_rl.sim.servos import Servos
 
@@ -22,11 +23,12 @@ class MujocoRigs(EngineRigs):
     Args:
         servos: The actuators of every rig.
         mechanism: The links that the servos move.
+        stops: Those of the passive joints.
     """
 
-    def __init__(self, servos: Servos, mechanism: Mechanism) -> None:
-        super().__init__(servos, mechanism)
-        model = _model(mechanism)
+    def __init__(self, servos: Servos, mechanism: Mechanism, stops: Array | None = None) -> None:
+        super().__init__(servos, mechanism, stops)
+        model = _model(mechanism, self._stops)
         self._bodies = np.array([model.body(str(link)).id for link in range(mechanism.joints)])
         self._dofs = model.body_dofadr[self._bodies]
         self._batch = batch = Batch(model, len(self.loads), nthread=1)
@@ -57,7 +59,7 @@ class MujocoRigs(EngineRigs):
             batch.expand("dof_solref")[:] = 0.0, -HARDEST / step_s  # friction tries to stop a joint within one step
         torques, budgets, slips = self._applied
         for step in range(steps):
-            actuate(self.servos, self.loads, self._units, self._sensed, self._applied, step, step_s)
+            actuate(self.servos, self.loads, self.bearings, self._units, self._sensed, self._applied, step, step_s)
             self._torques[:, dofs], self._budgets[:, dofs] = torques, budgets + LEAST_BUDGET
             if slips.any():  # MuJoCo's friction can only stop a joint, so it is shown the gears' speed
                 speeds[:, dofs] -= slips
@@ -80,11 +82,11 @@ class MujocoRigs(EngineRigs):
         self._sensed *= self._to_ours
 
 
-def _model(mechanism: Mechanism) -> Any:
+def _model(mechanism: Mechanism, stops: dict[int, tuple[float, float]]) -> Any:
     """Its masses are stand-ins, chosen so that the compiler takes no short cut that other masses would break."""
     spec = mujoco.MjSpec()
     spec.option.tolerance = 1e-14  # the default is for heavier robots, and lets a light one slip
-    spec.memory = 2**20
+    spec.memory, spec.compiler.degree = 2**20, False
     spec.option.gravity = GRAVITY_M_S2 * DOWN
     flags = mujoco.mjtDisableBit
     spec.option.disableflags = flags.mjDSBL_CONTACT | flags.mjDSBL_AUTORESET | flags.mjDSBL_ISLAND
@@ -96,4 +98,7 @@ def _model(mechanism: Mechanism) -> Any:
         kind = mujoco.mjtJoint.mjJNT_SLIDE if mechanism.slides_m[link] else mujoco.mjtJoint.mjJNT_HINGE
         joint = body.add_joint(type=kind, axis=mechanism.axes[link], frictionloss=1.0)
         joint.solimp_friction[:2] = HARDEST
+        if link in stops:  # as stiff as the time step allows, and overdamped so as not to bounce
+            joint.range, joint.limited, joint.solref_limit = stops[link], True, [2 * MAX_STEP_S, 2.0]
+            joint.solimp_limit[:2] = HARDEST
     return spec.compile()

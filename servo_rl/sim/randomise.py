@@ -2,16 +2,21 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from servo_rl.backend import Array
 from servo_rl.bench import Bench, Joint
+from servo_rl.bench.sensor import Sensor
 from servo_rl.bench.twin import Member
+from servo_rl.mechanism.passive import LATEST_SENSOR_S, Passive, as_passive_records
 from servo_rl.servos.parameters import ACTUATOR, LOAD, MAX_DELAY_S, Actuator, Load, as_records
 
 Parameters = tuple[NDArray[np.void], NDArray[np.void]]  # ACTUATOR and LOAD records, [rigs, joints]
+Sensing = tuple[NDArray[np.void], Array]  # PASSIVE records, and the error of each sensor's zero: [rigs, sensors]
+AnyMember = TypeVar("AnyMember")
 
 MOTOR_TERMS = ("kt_nm_a", "resistance_ohm", "armature_kg_m2", "gain_ratio")
 FRICTION_TERMS = ("viscous_nm_s", "coulomb_nm", "stribeck_nm", "motor_friction", "external_friction")
@@ -25,6 +30,12 @@ TWIN_DELAY_SPREAD_S = 0.005
 WIDE_MEMBERS, FITTED_PER_WIDE = 100, 2
 OTHER_GAIN_SHARE = 0.3  # of the rigs
 ADDED_DELAY_S = (-0.01, 0.04)  # added to a twin's
+
+# A passive joint and its sensor. Half-widths are (size, friction), each as the logarithm of a factor.
+WIDE_PASSIVE_SPREAD, TWIN_PASSIVE_SPREAD = (0.17, 1.0), (0.03, 0.4)
+SENSOR_DELAY_SPREAD_S, TWIN_SENSOR_DELAY_SPREAD_S = 0.01, 0.004
+SENSOR_NOISE_SPREAD = 0.7
+ZERO_ERROR_RAD, ZERO_ERROR_M = math.radians(1.5), 0.002  # a magnet that is off centre bends the scale by about as much
 
 
 def nominal(bench: Bench, rigs: int = 1) -> Parameters:
@@ -51,6 +62,17 @@ def randomised(bench: Bench, rigs: int, rng: np.random.Generator) -> Parameters:
     return actuators, loads
 
 
+def nominal_passives(bench: Bench, rigs: int = 1) -> Sensing:
+    passives = as_passive_records([sensor.known for sensor in bench.sensors]).repeat(rigs, axis=0)
+    return passives, np.zeros(passives.shape)
+
+
+def randomised_passives(bench: Bench, rigs: int, rng: np.random.Generator) -> Sensing:
+    passives = np.stack([_drawn_passives(sensor, rigs, rng, wide=not sensor.twin) for sensor in bench.sensors], axis=1)
+    most_error = [ZERO_ERROR_M if sensor.slides else ZERO_ERROR_RAD for sensor in bench.sensors]
+    return passives, rng.uniform(-1, 1, passives.shape) * most_error
+
+
 def with_wide_members(bench: Bench, rng: np.random.Generator) -> Bench:
     """The bench for training: each twin gains members that stray far from it.
 
@@ -58,7 +80,8 @@ def with_wide_members(bench: Bench, rng: np.random.Generator) -> Bench:
     """
     member_draw = _shared_member_draw(bench, WIDE_MEMBERS, rng)
     load_draw = None if member_draw is None else rng.uniform(-1, 1, WIDE_MEMBERS)
-    return replace(bench, joints=tuple(_widened(joint, rng, member_draw, load_draw) for joint in bench.joints))
+    joints = tuple(_widened(joint, rng, member_draw, load_draw) for joint in bench.joints)
+    return replace(bench, joints=joints, sensors=tuple(_widened_sensor(sensor, rng) for sensor in bench.sensors))
 
 
 def with_gain_uncertainty(bench: Bench) -> Bench:
@@ -87,8 +110,34 @@ def _widened(
     delay_s = actuators["delay_s"] + rng.uniform(*ADDED_DELAY_S, WIDE_MEMBERS)
     actuators["delay_s"] = delay_s.clip(0.0, MAX_DELAY_S - TWIN_DELAY_SPREAD_S)
     wide = [Member(Actuator(*a), Load(*b)) for a, b in zip(actuators.tolist(), loads.tolist(), strict=True)]
-    fitted = joint.twin.members * math.ceil(FITTED_PER_WIDE * WIDE_MEMBERS / len(joint.twin.members))
-    return replace(joint, twin=replace(joint.twin, members=(*fitted, *wide)))
+    return replace(joint, twin=replace(joint.twin, members=_outnumbering(joint.twin.members, wide)))
+
+
+def _widened_sensor(sensor: Sensor, rng: np.random.Generator) -> Sensor:
+    if sensor.twin is None:
+        return sensor
+    wide = [Passive(*each) for each in _drawn_passives(sensor, WIDE_MEMBERS, rng, wide=True).tolist()]
+    return replace(sensor, twin=replace(sensor.twin, members=_outnumbering(sensor.twin.members, wide)))
+
+
+def _outnumbering(fitted: tuple[AnyMember, ...], wide: list[AnyMember]) -> tuple[AnyMember, ...]:
+    return (*fitted * math.ceil(FITTED_PER_WIDE * len(wide) / len(fitted)), *wide)
+
+
+def _drawn_passives(sensor: Sensor, rigs: int, rng: np.random.Generator, *, wide: bool) -> NDArray[np.void]:
+    members = sensor.twin.members if sensor.twin else (sensor.declared,)
+    drawn, places = np.unique(rng.integers(len(members), size=rigs), return_inverse=True)
+    passives: NDArray[np.void] = as_passive_records([members[index] for index in drawn])[0, places]
+    size, friction = WIDE_PASSIVE_SPREAD if wide else TWIN_PASSIVE_SPREAD
+    spreads = np.array([size, size, friction, friction, SENSOR_NOISE_SPREAD])[:, None]
+    mass, length, viscous, coulomb, noise = np.exp(spreads * rng.uniform(-1, 1, (len(spreads), rigs)))
+    inertia = mass * (length if sensor.slides else length**2)  # a slide has no length, so its rolling varies
+    factors = {"mass_kg": mass, "length_m": length, "inertia_kg_m2": inertia, "noise_rad": noise}
+    for term, factor in (factors | {"viscous_nm_s": viscous, "coulomb_nm": coulomb}).items():
+        passives[term] *= factor
+    later_s = (SENSOR_DELAY_SPREAD_S if wide else TWIN_SENSOR_DELAY_SPREAD_S) * rng.uniform(-1, 1, rigs)
+    passives["delay_s"] = (passives["delay_s"] + later_s).clip(0.0, LATEST_SENSOR_S)
+    return passives
 
 
 def _spread(

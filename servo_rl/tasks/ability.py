@@ -29,7 +29,6 @@ def ability_of(bench: Bench, share_of_range: float) -> Ability:
     # Each joint sweeps its range, in an order of its own.
     shares = np.random.default_rng(0).permuted(np.tile(np.linspace(-0.5, 0.5), (len(low_rad), 1)), axis=1).T
     poses_rad = (low_rad + high_rad) / 2 + share_of_range * shares * (high_rad - low_rad)
-    poses_rad = np.pad(poses_rad, ((0, 0), (0, bench.mechanism.joints - len(low_rad))))  # passive joints
     gravities_nm = np.abs(bench.mechanism.holding_nm(poses_rad)).max(axis=0)
     inertias_kg_m2 = np.einsum("pjj->pj", bench.mechanism.mass_matrix(poses_rad[::5])).max(axis=0)
     loaded = zip(bench.joints, gravities_nm.tolist(), inertias_kg_m2.tolist(), strict=False)

@@ -8,6 +8,7 @@ from servo_rl.backend import Array
 from servo_rl.bench import Bench
 from servo_rl.errors import SetupError
 from servo_rl.mechanism import WEIGHTLESS_NM
+from servo_rl.mechanism.locking import servos_only
 from servo_rl.servos.control import MODES, Control
 from servo_rl.tasks.base import Task
 from servo_rl.tasks.driving import Drive, hold_until_still
@@ -30,7 +31,7 @@ def pendulum_of(bench: Bench, index: int, armature_kg_m2: float | None = None) -
     """
     joint = bench.joints[index]
     loads = [each.declared_load if joint.declared_load.gravity_nm else each.load for each in bench.joints]
-    mechanism = bench.mechanism_with(loads, [each.actuator for each in bench.joints])
+    mechanism = servos_only(bench.mechanism_with(loads, [each.actuator for each in bench.joints]))
     pose_rad = np.where(np.arange(len(loads)) == index, 0.0, bench.resting_rad)
     weight_nm, hanging_rad = map(float, mechanism.swing(pose_rad, index))
     inertia_kg_m2 = mechanism.mass_matrix(pose_rad)[index, index] + (armature_kg_m2 or joint.actuator.armature_kg_m2)

@@ -14,8 +14,8 @@ from tests.sensor_rigs import beam_file, pendulum_file
 
 def test_a_rolling_ball_resists_with_seven_fifths_of_its_mass(tmp_path):
     bench = load_bench(beam_file(tmp_path, ball_kg=0.02))
-    assert bench.mechanism.names == ("beam", "ball")
-    assert bench.mechanism.mass_matrix(np.zeros(2))[1, 1] == pytest.approx(0.028)
+    assert bench.full_mechanism.names == ("beam", "ball")
+    assert bench.full_mechanism.mass_matrix(np.zeros(2))[1, 1] == pytest.approx(0.028)
     assert bench.pose_ranges_rad[:, 1] == pytest.approx([-0.18, 0.18])
     assert bench.sensors[0].to_rad(250) == pytest.approx(0.05)
 
@@ -30,8 +30,8 @@ def test_a_sensors_twin_changes_the_pendulum_and_survives_its_file_and_a_snapsho
     fitted = load_bench(path)
     copy = from_snapshot(json.loads(json.dumps(to_snapshot(fitted))))
     assert copy.sensors == fitted.sensors == (replace(bench.sensors[0], twin=SensorTwin((longer,), 0.01)),)
-    assert copy.mechanism.mass_matrix(np.zeros(2))[1, 1] == pytest.approx(2.4e-4)
-    assert copy.mechanism.holding_nm([0, math.pi / 2])[1] == pytest.approx(0.012 * 9.80665 * 0.12)
+    assert copy.full_mechanism.mass_matrix(np.zeros(2))[1, 1] == pytest.approx(2.4e-4)
+    assert copy.full_mechanism.holding_nm([0, math.pi / 2])[1] == pytest.approx(0.012 * 9.80665 * 0.12)
 
 
 @pytest.mark.parametrize(
