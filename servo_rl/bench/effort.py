@@ -1,7 +1,5 @@
 """The effort limit that each joint of an arm needs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from servo_rl.bench import Bench
@@ -24,14 +22,9 @@ def lifting_efforts(bench: Bench, carried_kg: float) -> Array:
     mechanism, servos = bench.mechanism, len(bench.joints)
     payloads = [Correction(payload_kg=carried_kg * (link == mechanism.tip_link)) for link in range(servos)]
     needed_nm = extremes(corrected(mechanism, payloads), *bench.ranges_rad).holding_nm
-    lifts = np.array([strength_nm(_at_effort(bench, effort)) for effort in EFFORTS]) > needed_nm + 1e-5
+    lifts = np.array([strength_nm(bench, np.full(servos, effort)) for effort in EFFORTS]) > needed_nm + 1e-5
     return np.where(lifts.any(axis=0), EFFORTS[lifts.argmax(axis=0)], np.inf)
 
 
 def effort_limits(bench: Bench) -> Array:
     return np.minimum(lifting_efforts(bench, payload_kg(bench)) + MOVING_EFFORT, 1.0).round(2)
-
-
-def _at_effort(bench: Bench, effort: float) -> Bench:
-    joints = (replace(joint, limits=replace(joint.limits, max_effort=effort)) for joint in bench.joints)
-    return replace(bench, joints=tuple(joints))

@@ -10,6 +10,7 @@ import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench
+from servo_rl.bench.workspace import HOLDING_SHARE
 from servo_rl.mechanism.clearance import UNMOVED_M
 from servo_rl.safety.arrays import OUTWARDS, clip
 from servo_rl.safety.goal_limit import EDGE_MARGIN_RAD
@@ -20,7 +21,7 @@ from servo_rl.safety.response import Response
 APPROACH_S, RETREAT_S = 0.1, 0.12
 SLACK_M = 0.0015  # so far past a boundary, an arm is stopped but not yet taken back
 END_SLACK_RAD = 0.02  # likewise past an end of a range
-HOLDING_SHARE, OVERLOAD_SHARE = 0.9, 0.15  # of its lasting effort: a joint's load stops growing here, and then is shed
+OVERLOAD_SHARE = 0.15  # of its strength: so far past its boundary, a joint's load is shed
 LEAST_LOAD = 0.4  # of a joint's strength: under less, its effort says too little of how heavy the arm is
 SLIDING_STRIDES, PROJECTIONS = 4.0, 2
 LEAST_LEVER_M = 0.01  # joints that barely change a gap are not swung far to widen it

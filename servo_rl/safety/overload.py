@@ -3,9 +3,9 @@
 import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
-from servo_rl.bench import Bench, Joint
+from servo_rl.bench import Bench
+from servo_rl.bench.workspace import lasting_efforts
 from servo_rl.safety.response import Response
-from servo_rl.servos.registers import Reg
 
 STRAINING_S = 1.0  # half of what the firmware allows
 EASED_SHARE = 0.5  # of the lasting effort, since a loop may be stiffer than the bench says
@@ -24,7 +24,7 @@ class Overload:
     """
 
     def __init__(self, bench: Bench, response: Response, rigs: int) -> None:
-        self.lasting_effort = np.array([_lasting_effort(joint) for joint in bench.joints])
+        self.lasting_effort = lasting_efforts(bench)
         self._trips, self._period_s = self.lasting_effort < response.max_effort, bench.period_s
         self._eased_rad = EASED_SHARE * self.lasting_effort / response.stiffness_per_rad
         self._straining_s = np.zeros((rigs, len(bench.joints)))
@@ -39,8 +39,3 @@ class Overload:
         straining = (np.abs(reading.effort) >= self.lasting_effort) & self._trips
         self._straining_s = (self._straining_s + self._period_s) * straining
         return np.where(self._straining_s > STRAINING_S, self._eased_rad, most_rad)
-
-
-def _lasting_effort(joint: Joint) -> float:
-    overload = joint.model.registers.get(Reg.OVERLOAD_TORQUE)
-    return min(joint.limits.max_effort, overload.default * overload.unit if overload else 1.0)

@@ -52,13 +52,13 @@ def pose_for_point(
         poses_rad, gaps_m = poses_for_tip(mechanism, point_m, starts_rad, *ends_rad)
         gaps = gaps_m / mechanism.reach_m
         reaching_rad = poses_rad[gaps <= min(gaps.min() + EXACT, NEAR_ENOUGH if share == 1 else EXACT)]
-        choices_rad = reaching_rad[bench.workspace.allows(reaching_rad)] if shielded else reaching_rad
+        choices_rad = reaching_rad[bench.workspace.allows_goal(reaching_rad)] if shielded else reaching_rad
         if len(choices_rad):
             return np.asarray(choices_rad[np.linalg.norm(choices_rad - near_rad, axis=1).argmin()])
     if not len(reaching_rad):
         nearest = ", ".join(f"{each:.3f}" for each in mechanism.tip_m(poses_rad[gaps_m.argmin()]).round(3) + 0.0)
         raise SetupError(f"{where} is out of reach. The tip comes nearest at {nearest}, in metres in the base's frame.")
-    if not bench.workspace.allows(reaching_rad, -math.inf).any():
+    if not bench.workspace.allows_goal(reaching_rad, -math.inf).any():
         raise SetupError(
             f"{where} is too far out for the servos to hold the arm there. Choose a nearer one, lighten the load, or "
             "raise max_effort."

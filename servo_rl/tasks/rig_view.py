@@ -89,7 +89,7 @@ class RigView:
         """[...]: whether an arm is clear of the table and of itself at these angles, and its servos can hold it."""
         if not self.minds_poses:
             return np.ones(angle_rad.shape[:-1], bool)
-        return self.bench.workspace.allows(self.whole_pose(angle_rad, self.held_at_rest_rad))
+        return self.bench.workspace.allows_goal(self.whole_pose(angle_rad, self.held_at_rest_rad))
 
     def sense(self, reading: Reading) -> None:
         """Take in a reading, with no step. It is of the whole rig, or of the task's joints alone."""

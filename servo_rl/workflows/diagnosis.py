@@ -42,7 +42,8 @@ def diagnose(task: Task, bench: Bench, result: Comparison) -> str | None:
         sag_rad = float(lifting_duty / own.stiffness_per_rad)
         room_rad = max((1 - task.goal_fraction) * task.half_range_rad[index], LEAST_ROOM_RAD)
         if MODES[task.control].sets_angle and sag_rad > SAG_ROOM * room_rad:
-            more_room = "widen range_deg" if task.goal_fraction < 1 else "lower the task's goal_fraction"
+            can_widen = task.goal_fraction < 1 and not task.on_arm  # an arm's ranges end at its stops
+            more_room = "widen range_deg" if can_widen else "lower the task's goal_fraction"
             return (
                 f"Load and friction keep {joint.name!r} up to {math.degrees(sag_rad):.1f}° from its goal, and no goal "
                 f"may leave the range to make up for that. {_less_sag(joint, sag_rad / room_rad)}, or {more_room}."
@@ -52,7 +53,7 @@ def diagnose(task: Task, bench: Bench, result: Comparison) -> str | None:
                 f"The load of {joint.name!r} has {own.lag_s / own.bare_lag_s - 1:.0f} times the inertia of the motor "
                 "itself, so it answers slowly. Move its mass nearer to the shaft."
             )
-    return None if result.policy.own_miss else _too_fine(bench, response, result)
+    return None if result.policy.own_miss else _too_fine(task, bench, response, result)
 
 
 def _less_sag(joint: Joint, factor: float) -> str:
@@ -63,7 +64,7 @@ def _less_sag(joint: Joint, factor: float) -> str:
     return "Lighten the load"
 
 
-def _too_fine(bench: Bench, response: Response, result: Comparison) -> str | None:
+def _too_fine(task: Task, bench: Bench, response: Response, result: Comparison) -> str | None:
     """Whether the error that is left is no more than the servo's own play, sticking and resolution."""
     play_rad = np.array([joint.actuator.backlash_rad for joint in bench.joints]) / 2
     roughness_deg = math.degrees(
@@ -71,14 +72,16 @@ def _too_fine(bench: Bench, response: Response, result: Comparison) -> str | Non
     )
     if result.policy.mean_error_deg > FINE_ROUGHNESSES * roughness_deg:
         return None
-    if result.policy.tip_error_mm is not None:  # a wider range would not make a point any larger
+    # An arm's ranges end at its stops, and a wider one would not make a point any larger.
+    is_arm = task.on_arm or result.policy.tip_error_mm is not None
+    remedy = f"{'Raise gains.p, tighten the horns' if is_arm else 'Widen range_deg'}, or use the policy as it is."
+    if result.policy.tip_error_mm is not None:
         return (
             f"The tip is typically within {result.policy.tip_error_mm:.1f} mm, but backlash and friction (about "
-            f"{roughness_deg:.2f}° in a joint) too often leave it further off. Raise gains.p, tighten the horns, or "
-            "use the policy as it is."
+            f"{roughness_deg:.2f}° in a joint) too often leave it further off. {remedy}"
         )
     return (
         f"The policy is within {result.policy.mean_error_deg:.2f}° and the stock controller within "
         f"{result.stock.mean_error_deg:.2f}°. The task asks for more than backlash, friction and the encoder allow "
-        f"(about {roughness_deg:.2f}°). Widen range_deg, or use the policy as it is."
+        f"(about {roughness_deg:.2f}°). {remedy}"
     )

@@ -54,6 +54,15 @@ def test_a_zero_action_takes_the_tip_near_a_point_and_then_to_another():
     assert np.abs(np.diff(goals_deg, axis=0)).max() < 2
 
 
+def test_a_goal_needs_no_more_effort_than_a_servo_can_keep_up():
+    """At full effort this shoulder lifts the stretched arm, but its firmware allows only 80% for long."""
+    task = Arm(so101("STS3215", supply_v=4.6, limits={"max_effort": 1.0}))
+    stretched_rad = np.radians([[0, 65, -75, 0, 0]])
+    assert task.bench.workspace.allows(task.whole_pose(stretched_rad)) and not task.possible(stretched_rad)
+    with pytest.raises(SetupError, match="too far out for the servos"):
+        task.goal_from_point(task.bench.mechanism.tip_m(task.whole_pose(stretched_rad))[0])
+
+
 def test_set_goal_holds_until_the_next_reset():
     with gymnasium.make("ServoTrack-v0") as env:
         env.reset(seed=0)

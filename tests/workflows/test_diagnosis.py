@@ -6,8 +6,9 @@ import pytest
 from servo_rl.bench.file import parse_bench
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Evaluator
-from servo_rl.tasks import Settle
+from servo_rl.tasks import Arm, Settle
 from servo_rl.workflows.diagnosis import diagnose
+from tests.arms import so101
 
 
 class WholeRange(Settle):
@@ -53,3 +54,11 @@ def test_no_gain_is_advised_that_the_servo_cannot_take(model, mass_kg):
 
 def test_a_task_with_its_own_miss_is_not_judged_by_the_error_of_its_joints():
     assert advice_for(0.0, 4000, 10, kind=Still) is None
+
+
+@pytest.mark.parametrize("kind", [Settle, Arm])
+def test_an_arm_is_not_told_to_widen_its_ranges(kind):
+    task = kind(so101("STS3215", supply_v=5.0, limits={"max_effort": 1.0}))
+    result = Evaluator(task, task.bench, BackendFactory("fast"), 8, 0).compare(lambda seen: 0 * seen[:, :5])
+    advice = diagnose(task, task.bench, result)
+    assert "gains.p" in advice and "range_deg" not in advice
