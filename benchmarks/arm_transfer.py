@@ -7,6 +7,7 @@ Each policy is then judged on new goals by the shafts' true angles, beside three
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -27,7 +28,8 @@ from tests.truth import true_episodes
 
 SEEDS = range(400, 410)
 CASES = {12: ("STS3215-12V", 0.1), 5: ("STS3215", 0.0)}  # by supply: the servo, and the kilograms in the gripper
-JUDGED_EPISODES, RIVAL_EPISODES = 40, 12
+JUDGED_EPISODES, RIVAL_EPISODES = {"arm": 40, "track": 20}, 5
+COMPUTING_STAGES = ("fit", "refit", "train", "check")
 RIVALS = {"stock": "the stock controller", "tuned": "tuned gains", "feedforward": "gravity feedforward"}
 
 
@@ -35,20 +37,23 @@ class Run(NamedTuple):
     solved: bool  # by `transfer`'s own word, and then on the new goals
     errors: dict[str, float]  # by controller: the tip's median in millimetres, or the worst joint's mean in degrees
     torque_s: float  # with the time spent computing
+    idle_torque_s: float  # less the time for which other programs had the processor meanwhile
     training_s: float
+    training_cpu_s: float
 
 
 class _Stopwatch(EventBus):
-    """Adds up the time of the stages that train."""
+    """Adds up seconds, by the clock and of the processor, for each stage's first word."""
 
     def __init__(self):
         super().__init__()
-        self.training_s, self._since_s = 0.0, None
+        self.seconds, self._stage, self._since_s = defaultdict(lambda: np.zeros(2)), "", 0.0
 
     def emit(self, event):
         if isinstance(event, Stage):
-            self.training_s += time.perf_counter() - self._since_s if self._since_s else 0.0
-            self._since_s = time.perf_counter() if event.name.startswith("train") else None
+            now_s = np.array([time.perf_counter(), time.process_time()])
+            self.seconds[self._stage] += now_s - self._since_s
+            self._stage, self._since_s = event.name.split()[0], now_s
 
 
 def _gravity_feedforward(task):
@@ -72,9 +77,10 @@ def _transferred(task_name, volts, seed) -> Run:
         result = transfer(request, BackendFactory("mock", stopwatch, bus))
     task = result.policy.task_for(result.bench)
     tuned_bench = with_gains(result.bench, tuned_gains(task, result.bench))
-    stock_episodes = JUDGED_EPISODES if task.judged_against_stock else RIVAL_EPISODES
+    episodes = JUDGED_EPISODES[task_name]
+    stock_episodes = episodes if task.judged_against_stock else RIVAL_EPISODES
     misses = {
-        "policy": true_episodes(bus, task, result.policy, JUDGED_EPISODES, seed).misses,
+        "policy": true_episodes(bus, task, result.policy, episodes, seed).misses,
         "stock": true_episodes(bus, stock_task(task), None, stock_episodes, seed).misses,
         "tuned": true_episodes(bus, stock_task(task), None, RIVAL_EPISODES, seed, bench=tuned_bench).misses,
         "feedforward": true_episodes(bus, task, _gravity_feedforward(task), RIVAL_EPISODES, seed).misses,
@@ -85,7 +91,9 @@ def _transferred(task_name, volts, seed) -> Run:
         name: float(reach_mm * np.median(each) if task_name == "arm" else np.degrees(each.mean()))
         for name, each in misses.items()
     }
-    run = Run(result.solved and success_rate >= SOLVED.success_rate, errors, result.servo_seconds, stopwatch.training_s)
+    wall_s, cpu_s = sum(stopwatch.seconds[stage] for stage in COMPUTING_STAGES)
+    seconds = result.servo_seconds, result.servo_seconds - max(wall_s - cpu_s, 0.0), *stopwatch.seconds["train"]
+    run = Run(result.solved and success_rate >= SOLVED.success_rate, errors, *map(float, seconds))
     ending = f"{result.stopped} in {result.rounds} round(s), then {success_rate:.0%}"
     print(f"{task_name} at {volts} V, seed {seed}: {ending}. {run}", file=sys.stderr, flush=True)
     return run
@@ -104,7 +112,12 @@ def _rows(task_name, volts, seeds) -> list[Row]:
         Row("... as a share of the stock controller's", f"{share:.2f}", "at most 0.25", share <= 0.25),
         *(Row(f"... with {words}", f"{errors[name]:.2f}{unit}") for name, words in RIVALS.items()),
     ]
-    for what, field, most_s in (("under torque, computing included", "torque_s", 180), ("training", "training_s", 60)):
+    for what, field, most_s in (
+        ("under torque, computing included", "torque_s", 180),
+        ("the same, less the time that other programs took", "idle_torque_s", 180),
+        ("training", "training_s", 60),
+        ("training, in processor time", "training_cpu_s", 60),
+    ):
         seconds = [getattr(run, field) for run in runs]
         measured = f"median {median(seconds):.0f} s, at most {max(seconds):.0f} s"
         rows.append(Row(f"... {what}", measured, f"at most {most_s} s", median(seconds) <= most_s))

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from servo_rl.backend import BACKENDS, Array
 from servo_rl.bench import Bench
 from servo_rl.env.backends import BackendFactory
-from servo_rl.env.evaluation import Evaluation, Evaluator
+from servo_rl.env.evaluation import SOLVED, Evaluation, Evaluator
 from servo_rl.policy import Network, Policy
 from servo_rl.tasks import TASKS, Task
 
 FEWEST_STEPS = 5  # shorter episodes cost little and chance decides more of them, so more are watched
+ARM_SHARE = 0.6  # of those episodes: each tries all the joints, and the arm may be waiting under torque
 CONFIRMING_FACTOR = 2.5
 SEEDS_PER_RUN = 2**20
 PROMISING_GAIN = 0.05  # in success rate, or in normalised return
@@ -40,6 +41,7 @@ def validation_evaluator(
 ) -> Evaluator:
     """The episodes by which a run's policies are compared. Their seed lies beyond any that `eval` takes."""
     episodes = BACKENDS[connect.name].watched_episodes * math.ceil(FEWEST_STEPS / task.judged_steps[-1])
+    episodes = math.ceil(episodes * (ARM_SHARE if task.on_arm else 1))
     return Evaluator(task, bench, connect, episodes, (seed + 2**32) * SEEDS_PER_RUN, randomise=True, goal_rad=goal_rad)
 
 
@@ -77,9 +79,7 @@ class BestPolicy:
         rank = (0.0 if self._by_return else min(result.success_rate, SURE_SUCCESS_RATE), normalised_return)
         first_to_solve = result.solved and not self.solved and not self._by_return
         if rank > self._best_rank or first_to_solve:
-            solved = (
-                result.solved and confirming_evaluator(self.evaluator, next(self._attempts)).evaluate(network).solved
-            )
+            solved = result.solved and self._is_confirmed(network, result)
             if solved or not self.solved or self._by_return:
                 policy = Policy.trained_on(task, network).moved_to(self.evaluator.bench)
                 self.candidate = Candidate(policy, result, normalised_return, solved)
@@ -89,6 +89,12 @@ class BestPolicy:
         if self._best_rank > (self._last_gain[0], self._last_gain[1] + self._min_gain) or first_to_solve:
             self._last_gain, self.evaluations_without_gain = self._best_rank, 0
         return result
+
+    def _is_confirmed(self, network: Network, result: Evaluation) -> bool:
+        """On fresh episodes. Once a run is solved, a result that leaves no doubt is spared those."""
+        if self.solved and result.success_interval[0] >= SOLVED.success_rate:
+            return True
+        return confirming_evaluator(self.evaluator, next(self._attempts)).evaluate(network).solved
 
     def stalled(self, evaluations: int) -> bool:
         """Whether it is unsolved, and so many evaluations have brought too little to promise that it will be."""

@@ -7,7 +7,9 @@ from servo_rl.backend import Backend, BackendName
 from servo_rl.bench import Bench
 from servo_rl.env.backends import closing, open_backend
 from servo_rl.errors import SetupError
+from servo_rl.recording import logs_from, recordings
 from servo_rl.servos.control import Control
+from servo_rl.sysid.rig.tour import moves_together
 
 
 def check_imports(*modules: str) -> None:
@@ -26,8 +28,12 @@ def check_backend(connect: Callable[[Bench, Control], Backend], bench: Bench, co
     connect(bench, control).close()
 
 
-def compile_simulators(bench: Bench, control: Control, *names: BackendName) -> None:
-    """Their first use after an install takes many seconds, which an arm should not spend under torque."""
+def compile_kernels(bench: Bench, control: Control, *names: BackendName) -> None:
+    """Those of these simulators and of the fit. After an install that takes many seconds, too long under torque."""
     for name in names:
         with closing(open_backend(name, bench, control)) as simulator:
-            simulator.step(0 * simulator.reset().angle_rad)
+            readings = [simulator.reset(), simulator.step(0 * simulator.reset().angle_rad)]
+    if moves_together(bench):
+        from servo_rl.sysid.rig.fit import compile_fit  # loads numba
+
+        compile_fit(bench, *recordings(logs_from(readings, bench, control, simulator.profile_speed_rad_s)))

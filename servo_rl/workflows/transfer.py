@@ -23,7 +23,7 @@ from servo_rl.tasks import Task, Track, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
 from servo_rl.tasks.track import with_goals
 from servo_rl.workflows.diagnosis import diagnose
-from servo_rl.workflows.preflight import check_backend, check_imports, compile_simulators
+from servo_rl.workflows.preflight import check_backend, check_imports, compile_kernels
 from servo_rl.workflows.run_folder import RunFolder
 from servo_rl.workflows.servo_checks import ServoChecks, as_expected
 from servo_rl.workflows.transfer_result import TransferResult
@@ -130,7 +130,7 @@ class _Transfer:
         if self._engine:
             check_backend(BackendFactory(self._engine), bench, control)
         if self._task.minds_poses:
-            compile_simulators(bench, control, "fast", *filter(None, [self._engine]))
+            compile_kernels(bench, control, "fast", *filter(None, [self._engine]))
 
     def _advice(self) -> str:
         if self._result.stopped == "rounds" and self._best is None:

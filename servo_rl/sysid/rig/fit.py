@@ -72,6 +72,12 @@ def fit_rig(
     return RigFit(RigTwin(twins, replays.mae_deg), replays, obstructed_s, errors_deg)
 
 
+def compile_fit(bench: Bench, recording: Recording) -> None:
+    """Run each of the fit's kernels once. Any recording will do."""
+    space = RigSpace(bench.without_twins())
+    errors_along_path_rad(space, [recording], np.zeros(len(space.terms)))
+
+
 def _ensemble(space: RigSpace, problem: RigProblem, best: Array, rng: np.random.Generator) -> Array:
     """The best point, and the likelier draws from the normal distribution that the cost's curvature there gives."""
     _, curvature = problem.derivatives(best, ROUNDS[-1].first_probe, rng)
