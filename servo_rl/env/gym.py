@@ -36,7 +36,9 @@ def make_task(kind: type[Task], bench: Bench, control: Control | None, policy: A
     return with_goals(policy.task_for(bench, kind, control) if policy else kind(bench, control), goals)
 
 
-def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box[Any], gymnasium.spaces.Box[Any]]:
+def spaces_of(
+    task: Task,
+) -> "tuple[gymnasium.spaces.Box[Any], gymnasium.spaces.Box[Any]]":  # Box is generic only from Gymnasium 1.4
     """One rig's observation space and action space."""
     bound = task.policy_interface.bound
     observations = gymnasium.spaces.Box(-bound, bound, (len(task.layout()),))

@@ -44,7 +44,7 @@ class Sharing:
         shared = cls(task.joints)
         return shared if can_share(task) and (start is None or shared._is_whole(start)) else cls()
 
-    def spaces(self, task: Task) -> tuple[Box[Any], Box[Any]]:
+    def spaces(self, task: Task) -> "tuple[Box[Any], Box[Any]]":  # Box is generic only from Gymnasium 1.4
         """The observation space and the action space of one row."""
         if self.copies == 1:
             return spaces_of(task)

@@ -56,7 +56,7 @@ class Wrapping:
         return bool(self.layers)
 
     @property
-    def observations(self) -> Box[Any]:
+    def observations(self) -> "Box[Any]":  # Box is generic only from Gymnasium 1.4
         """The space of the base env."""
         space = self.base.observation_space
         if not (isinstance(space, Box) and len(space.shape) == 1):
