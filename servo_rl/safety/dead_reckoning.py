@@ -12,7 +12,7 @@ from typing import NamedTuple
 from servo_rl.bench import Joint
 from servo_rl.errors import SafetyStop
 from servo_rl.safety.load_observer import TRUSTED_FRICTION
-from servo_rl.safety.response import Response
+from servo_rl.safety.response import JointResponse
 from servo_rl.safety.stall import FRICTION_FLOOR, HARDER_DUTY, LOAD_ERROR_RATIO, following_duty
 from servo_rl.stillness import NOISE_COUNTS
 
@@ -59,10 +59,9 @@ class _Side:
 class DeadReckoning:
     """The furthest that one shaft could have gone since its encoder last moved."""
 
-    def __init__(self, joint: Joint, response: Response, period_s: float, in_position_control: bool) -> None:
-        """`response` holds this joint's own numbers."""
+    def __init__(self, joint: Joint, response: JointResponse, period_s: float, in_position_control: bool) -> None:
         self._joint, self._response, self._period_s = joint, response, period_s
-        self._lenient_duty = following_duty(joint, float(response.max_effort)) if in_position_control else 0.0
+        self._lenient_duty = following_duty(joint, response.max_effort) if in_position_control else 0.0
         leeway_rad = LEEWAY_RAD * in_position_control  # the other modes keep further inside as it is
         self._ends_rad = joint.low_rad - leeway_rad, joint.high_rad + leeway_rad
         self.reset(0.0)
@@ -94,7 +93,7 @@ class DeadReckoning:
     def _begin(self, push: Push) -> None:
         """The encoder may have frozen within this step, so the load and the speed are those from before it."""
         before, heading = self._before, self._heading
-        self._friction_duty = float(self._response.friction_under(before.load_duty))
+        self._friction_duty = self._response.friction_under(before.load_duty)
         self._load_duty = before.load_duty - heading * (1 - TRUSTED_FRICTION) * self._friction_duty
         self._seen_rad, self._speed_rad_s = push.angle_rad, heading * max(heading * before.speed_rad_s, 0.0)
         self._unseen_rad = heading * max(heading * (self._speed_rad_s - push.speed_rad_s), 0.0) * self._period_s
@@ -129,7 +128,7 @@ class DeadReckoning:
             spare_duty *= self._proven(side) or side.withheld_s > 0 or side.way * push.duty > self._lenient_duty
         elif stall_share > STALLED_SHARE and not self._proven(side):  # a motor that lifts a load draws nearly as much
             spare_duty = 0.0
-        steady_rad_s = side.way * spare_duty * float(self._response.free_speed_rad_s)
+        steady_rad_s = side.way * spare_duty * self._response.free_speed_rad_s
         self._speed_rad_s += (steady_rad_s - self._speed_rad_s) * -math.expm1(-self._period_s / self._response.lag_s)
         self._unseen_rad += self._speed_rad_s * self._period_s
         self._check_current(push, stall_share)
@@ -139,7 +138,7 @@ class DeadReckoning:
         if abs(push.effort) > 2 * TELLING_DUTY:  # this much tells by itself, even if the load is not as observed
             stall_share = self._stall_share(self._sides[int(push.effort > 0)], push)
             back_emf_duty = abs(push.effort) * (1 - stall_share)
-            speed_rad_s = max(speed_rad_s, back_emf_duty * float(self._response.free_speed_rad_s))
+            speed_rad_s = max(speed_rad_s, back_emf_duty * self._response.free_speed_rad_s)
         # No current at all is a servo that has dropped out, and a shaft that chatters may be back where it was.
         turns = stall_share < TURNING_SHARE and push.current_a > 0 and push.effort * self._before.effort >= 0
         self._turned_rad = turns * (self._turned_rad + speed_rad_s * self._period_s)
@@ -153,7 +152,7 @@ class DeadReckoning:
 
     def _bound(self, side: _Side, push: Push) -> float:
         way, demanded_duty = side.way, side.way * push.demanded_duty
-        coasting_rad = self._speed_rad_s * float(self._response.lag_s + push.delay_s + 1.5 * self._period_s)
+        coasting_rad = self._speed_rad_s * (self._response.lag_s + push.delay_s + 1.5 * self._period_s)
         past_rad = way * (push.angle_rad + self._unseen_rad + coasting_rad - side.end_rad)
         side.hardest_duty = max(side.hardest_duty, way * push.duty)
         if side.tried_duty == -math.inf:
@@ -194,4 +193,4 @@ class DeadReckoning:
             return math.nan
         if self._joint.model.senses_supply_current:
             current_a = (current_a - self._idle_a) / effort
-        return current_a * float(self._response.duty_per_amp) / effort
+        return current_a * self._response.duty_per_amp / effort

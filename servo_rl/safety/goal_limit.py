@@ -1,12 +1,10 @@
 """Position control: a goal that moves so gently that the shaft behind it keeps its range and speed."""
 
 import math
+from dataclasses import dataclass
 
-import numpy as np
-
-from servo_rl.backend import Array, Mask, Reading
-from servo_rl.safety.arrays import clip
-from servo_rl.safety.response import Response
+from servo_rl.safety.one_joint import clip, compilable
+from servo_rl.safety.response import JointResponse
 
 EDGE_MARGIN_RAD = math.radians(0.25)
 SPEED_FRACTION = 0.75
@@ -22,67 +20,72 @@ INTEGRAL_STEADINESS = 0.92
 RINGING_RAD_S = 39.0  # above this natural frequency, even stopping and starting rings
 
 
+@dataclass(slots=True)
 class GoalLimit:
-    """Limits the range, speed and acceleration of each joint's goal.
+    """Limits the range, speed and acceleration of one joint's goal."""
 
-    Args:
-        response: What the bench claims of its joints.
-        period_s: The control period.
-        rigs: How many rigs run side by side.
-    """
+    low_rad: float
+    high_rad: float
+    retreat_rad: float
+    low_sag_rad: float
+    high_sag_rad: float
+    top_speed_rad_s: float
+    stride_rad: float
+    stride_growth_rad: float
+    approach: float
+    suffices: bool  # whether a gentle goal is all that such a joint needs
+    goal_rad: float = 0.0
+    pace_rad: float = 0.0
 
-    def __init__(self, response: Response, period_s: float, rigs: int) -> None:
-        self._low_rad, self._high_rad = response.low_rad + EDGE_MARGIN_RAD, response.high_rad - EDGE_MARGIN_RAD
-        self._retreat_rad = np.minimum((self._high_rad - self._low_rad) / 3, LONGEST_RETREAT_RAD)
-        sag_rad_per_duty = SAG_SAFETY_FACTOR / response.stiffness_per_rad
-        self._low_sag_rad = np.minimum(sag_rad_per_duty * response.pull_below_duty, self._retreat_rad)
-        self._high_sag_rad = np.minimum(sag_rad_per_duty * response.pull_above_duty, self._retreat_rad)
 
-        # A shaft outruns its goal where the load is top-heavy, a stiff loop rings, or an integral catches up.
-        top_heavy = 1 + sag_rad_per_duty * response.least_slope_per_rad
-        natural_rad_s = np.sqrt(response.stiffness_per_rad * response.free_speed_rad_s / response.lag_s)
-        steadiness = np.minimum(top_heavy, RINGING_RAD_S / natural_rad_s).clip(0.75, 1)
-        steadiness *= np.where(response.integral_per_rad_s > 0, INTEGRAL_STEADINESS, 1.0)
-        self.top_speed_rad_s: Array = SPEED_FRACTION * steadiness * response.max_speed_rad_s
-        # Whether a gentle goal is all that such a rig needs.
-        damped = 2 * LEAST_DAMPING_RATIO * natural_rad_s * response.lag_s < 1
-        pulled_out = self._low_sag_rad + self._high_sag_rad > EDGE_MARGIN_RAD
-        plain = (top_heavy > LEAST_TOP_HEAVY) & ~pulled_out & (response.integral_per_rad_s == 0)
-        self.suffices = bool((damped & plain & (response.lag_s < LIGHT_LAG_S)).all())
+def make_goal_limit(response: JointResponse, period_s: float) -> GoalLimit:
+    low_rad, high_rad = response.low_rad + EDGE_MARGIN_RAD, response.high_rad - EDGE_MARGIN_RAD
+    retreat_rad = min((high_rad - low_rad) / 3, LONGEST_RETREAT_RAD)
+    sag_rad_per_duty = SAG_SAFETY_FACTOR / response.stiffness_per_rad
+    low_sag_rad = min(sag_rad_per_duty * response.pull_below_duty, retreat_rad)
+    high_sag_rad = min(sag_rad_per_duty * response.pull_above_duty, retreat_rad)
 
-        lag_s = response.lag_s.clip(SHORTEST_LAG_S, LONGEST_LAG_S)
-        self._stride_rad = self.top_speed_rad_s * period_s
-        self._stride_growth_rad = self._stride_rad * period_s / (SPEED_UP_LAGS * lag_s)
-        self._approach = -np.expm1(-period_s / (APPROACH_LAGS * lag_s))
-        self.goal_rad: Array = np.zeros((rigs, len(lag_s)))
-        self._pace_rad = np.zeros_like(self.goal_rad)
+    # A shaft outruns its goal where the load is top-heavy, a stiff loop rings, or an integral catches up.
+    top_heavy = 1 + sag_rad_per_duty * response.least_slope_per_rad
+    natural_rad_s = math.sqrt(response.stiffness_per_rad * response.free_speed_rad_s / response.lag_s)
+    steadiness = clip(min(top_heavy, RINGING_RAD_S / natural_rad_s), 0.75, 1.0)
+    steadiness *= INTEGRAL_STEADINESS if response.integral_per_rad_s > 0 else 1.0
+    top_speed_rad_s = SPEED_FRACTION * steadiness * response.max_speed_rad_s
+    damped = 2 * LEAST_DAMPING_RATIO * natural_rad_s * response.lag_s < 1
+    pulled_out = low_sag_rad + high_sag_rad > EDGE_MARGIN_RAD
+    plain = top_heavy > LEAST_TOP_HEAVY and not pulled_out and response.integral_per_rad_s == 0
 
-    def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
-        self.goal_rad[rigs] = angle_rad
-        self._pace_rad[rigs] = 0.0
+    lag_s, stride_rad = clip(response.lag_s, SHORTEST_LAG_S, LONGEST_LAG_S), top_speed_rad_s * period_s
+    return GoalLimit(
+        low_rad,
+        high_rad,
+        retreat_rad,
+        low_sag_rad,
+        high_sag_rad,
+        top_speed_rad_s,
+        stride_rad,
+        stride_growth_rad=stride_rad * period_s / (SPEED_UP_LAGS * lag_s),
+        approach=-math.expm1(-period_s / (APPROACH_LAGS * lag_s)),
+        suffices=damped and plain and response.lag_s < LIGHT_LAG_S,
+    )
 
-    def limit(self, request_rad: Array, reading: Reading, bounds_rad: Array | None = None) -> Array:
-        """`bounds_rad` holds the lowest and the highest goal. It overrules all but the range and the goal's speed."""
-        goal_rad = self.goal_rad
-        faster_rad = np.minimum(self._pace_rad + self._stride_growth_rad, self._stride_rad)
-        slower_rad = np.maximum(self._pace_rad - self._stride_growth_rad, -self._stride_rad)
-        # A load can pull the shaft ahead of its goal, so whichever is nearer to an end sets the approach.
-        highest_rad = clip(reading.angle_rad, goal_rad + self._high_sag_rad, goal_rad + self._retreat_rad)
-        lowest_rad = clip(reading.angle_rad, goal_rad - self._retreat_rad, goal_rad - self._low_sag_rad)
-        up_rad, down_rad = (
-            (self._high_rad - highest_rad) * self._approach,
-            (self._low_rad - lowest_rad) * self._approach,
-        )
-        move_rad = clip(request_rad - goal_rad, down_rad, up_rad)
-        # The goal may always stop dead, but may turn round only once its pace has wound down.
-        self._pace_rad = clip(move_rad, slower_rad, faster_rad)
-        move_rad = clip(move_rad, np.minimum(slower_rad, 0), np.maximum(faster_rad, 0))
-        if bounds_rad is not None:
-            gentle_rad = goal_rad + move_rad
-            bounded_rad = clip(gentle_rad, *bounds_rad)
-            overruled = bounded_rad != gentle_rad
-            bounded_rad = clip(bounded_rad, self._low_rad, self._high_rad)
-            move_rad = np.where(overruled, clip(bounded_rad - goal_rad, -self._stride_rad, self._stride_rad), move_rad)
-            self._pace_rad = np.where(overruled, move_rad, self._pace_rad)
-        self.goal_rad = goal_rad + move_rad
-        return np.array(self.goal_rad)
+
+@compilable
+def next_goal(limit: GoalLimit, request_rad: float, angle_rad: float, lowest_rad: float, highest_rad: float) -> float:
+    """The lowest and the highest goal overrule all but the range and the goal's speed."""
+    goal_rad, stride_rad = limit.goal_rad, limit.stride_rad
+    faster_rad = min(limit.pace_rad + limit.stride_growth_rad, stride_rad)
+    slower_rad = max(limit.pace_rad - limit.stride_growth_rad, -stride_rad)
+    # A load can pull the shaft ahead of its goal, so whichever is nearer to an end sets the approach.
+    upper_rad = clip(angle_rad, goal_rad + limit.high_sag_rad, goal_rad + limit.retreat_rad)
+    lower_rad = clip(angle_rad, goal_rad - limit.retreat_rad, goal_rad - limit.low_sag_rad)
+    down_rad, up_rad = (limit.low_rad - lower_rad) * limit.approach, (limit.high_rad - upper_rad) * limit.approach
+    move_rad = clip(request_rad - goal_rad, down_rad, up_rad)
+    # The goal may always stop dead, but may turn round only once its pace has wound down.
+    limit.pace_rad = clip(move_rad, slower_rad, faster_rad)
+    gentle_rad = goal_rad + clip(move_rad, min(slower_rad, 0.0), max(faster_rad, 0.0))
+    limit.goal_rad = bounded_rad = clip(gentle_rad, lowest_rad, highest_rad)
+    if bounded_rad != gentle_rad:
+        limit.pace_rad = clip(clip(bounded_rad, limit.low_rad, limit.high_rad) - goal_rad, -stride_rad, stride_rad)
+        limit.goal_rad = goal_rad + limit.pace_rad
+    return limit.goal_rad

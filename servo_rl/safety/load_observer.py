@@ -1,15 +1,12 @@
 """What the load is doing just now: the duty that went into neither speed, acceleration, friction nor known gravity."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from servo_rl.backend import Array, Mask, Reading
-from servo_rl.safety.arrays import clip
-from servo_rl.safety.response import Response
-
-DUTY, SPEED, FRICTION, GEAR_FRICTION, HOLDING, ANGLE, ACCELERATION = range(7)
+from servo_rl.safety.one_joint import clip, compilable
+from servo_rl.safety.response import JointResponse
 
 DENOISING_S = 0.035  # readings that come closer together than this are averaged
 SMOOTHING_S = 0.06
@@ -21,110 +18,133 @@ DELAY_STD_S = 0.008
 TRUSTED_UNREST_DUTY, REFERENCE_PERIOD_S = 0.0035, 0.04
 RECENT_S, MOVING_COUNTS, MOST_RECENT_COUNTS = 0.06, 1.3, 3.0  # a shaft moves if it has recently gone this far
 
+# As a function, because a record has no methods.
+friction_under: Callable[[JointResponse, float], float] = compilable(JointResponse.friction_under)
+
 
 class Belief(NamedTuple):
-    """What the shield takes a rig to be, always on the safe side. Each is [joints] or [rigs, joints]."""
+    """What the shield takes a joint to be, always on the safe side."""
 
-    least_lag_s: Array
-    most_lag_s: Array
-    slope_per_rad: Array  # the least by which the rest of the holding duty grows with the angle
-    speed_share: Array  # of the top speed, while the load is little known
-    outward_duty: Array  # [2, rigs, joints]: the most with which the load pulls past the low and the high end
+    least_lag_s: float
+    most_lag_s: float
+    slope_per_rad: float  # the least by which the rest of the holding duty grows with the angle
+    speed_share: float  # of the top speed, while the load is little known
+    below_duty: float  # the most with which the load pulls past the low end
+    above_duty: float
 
 
+@dataclass(slots=True)
+class Filtered:
+    """A signal after each of the observer's two filters."""
+
+    denoised: float = 0.0
+    smoothed: float = 0.0
+
+
+@dataclass(slots=True)
 class LoadObserver:
-    """A disturbance observer. Every signal passes the same filter, so the joint's equation holds between them.
+    """A disturbance observer. Every signal passes the same filters, so the joint's equation holds between them."""
 
-    Args:
-        response: What the bench claims of its joints.
-        period_s: The control period.
-        rigs: How many rigs run side by side.
-        trusts_claim: Whether it counts on the bench's gravity, and finds only the rest.
-    """
+    period_s: float
+    trusts_claim: bool  # whether it counts on the bench's gravity, and finds only the rest
+    denoising: float
+    smoothing: float
+    memory: float
+    duty: Filtered = field(default_factory=Filtered)
+    speed_rad_s: Filtered = field(default_factory=Filtered)
+    friction_duty: Filtered = field(default_factory=Filtered)
+    gear_friction_duty: Filtered = field(default_factory=Filtered)
+    claimed_duty: Filtered = field(default_factory=Filtered)  # holds the load, by the bench
+    angle_rad: Filtered = field(default_factory=Filtered)
+    acceleration_rad_s2: float = 0.0
+    steady_rad: float = 0.0
+    recent_counts: float = 0.0
+    moving: bool = False
+    offset_duty: float = 0.0  # what the claimed gravity leaves unexplained
+    past_speed_rad_s: float = 0.0  # at which that was seen
+    claim_error_duty: float = 0.0  # of the claim, until the observer has had time to correct it
+    unrest: float = 0.0  # the variance of duty that comes of not knowing the delay
 
-    def __init__(self, response: Response, period_s: float, rigs: int, trusts_claim: bool) -> None:
-        self._response, self._period_s, self._trusts_claim = response, period_s, trusts_claim
-        self._denoise = min(period_s / DENOISING_S, 1.0)
-        self._smooth = period_s / (period_s + SMOOTHING_S)
-        self._memory = math.exp(-period_s / RECENT_S)
-        self._flicker_rad = FLICKER_COUNTS * response.rad_per_count
-        shape = (rigs, len(response.lag_s))
-        self._denoised, self.signals = np.zeros((ACCELERATION, *shape)), np.zeros((ACCELERATION + 1, *shape))
-        self._steady_rad, self._recent_counts = np.zeros(shape), np.zeros(shape)
-        self.offset_duty = np.zeros(shape)  # what the claimed gravity leaves unexplained
-        self.past_speed_rad_s = np.zeros(shape)  # at which that was seen
-        self.claim_error_duty = np.zeros(shape)  # of the claim, until the observer has had time to correct it
-        self.unrest = np.zeros(shape)  # the variance of duty that comes of not knowing the delay
-        self.moving: Mask = np.zeros(shape, bool)
 
-    @property
-    def speed_rad_s(self) -> Array:
-        return np.asarray(self._denoised[SPEED])
+def make_observer(period_s: float, trusts_claim: bool) -> LoadObserver:
+    denoising, smoothing = min(period_s / DENOISING_S, 1.0), period_s / (period_s + SMOOTHING_S)
+    return LoadObserver(period_s, trusts_claim, denoising, smoothing, math.exp(-period_s / RECENT_S))
 
-    def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
-        """The shafts stand at `angle_rad`."""
-        holding_duty = self._response.holding_duty(angle_rad)
-        trusted_duty = self._trusts_claim * holding_duty
-        for signals in (self._denoised, self.signals):
-            signals[:, rigs] = 0.0
-            signals[ANGLE, rigs], signals[HOLDING, rigs] = angle_rad, holding_duty
-            signals[DUTY, rigs] = trusted_duty
-        self.offset_duty[rigs], self._steady_rad[rigs], self._recent_counts[rigs] = 0.0, angle_rad, 0.0
-        self.claim_error_duty[rigs] = CLAIM_ERROR * np.abs(trusted_duty)
-        self.unrest[rigs] = self.past_speed_rad_s[rigs] = 0.0
 
-    def filter(self, duty: Array, reading: Reading) -> None:
-        """Take in a step. `duty` is its mean."""
-        response, before, signals = self._response, self._denoised, self.signals
-        moved_rad = reading.angle_rad - self._steady_rad
-        moved_rad -= clip(moved_rad, -self._flicker_rad, self._flicker_rad)
-        self._steady_rad += moved_rad
-        recent_counts = self._memory * self._recent_counts + moved_rad / response.rad_per_count
-        self._recent_counts = clip(recent_counts, -MOST_RECENT_COUNTS, MOST_RECENT_COUNTS)
-        self.moving = np.abs(recent_counts) > MOVING_COUNTS
+@compilable
+def reset_observer(observer: LoadObserver, angle_rad: float, claimed_duty: float) -> None:
+    """The shaft stands at `angle_rad`, where the bench says that `claimed_duty` holds it."""
+    trusted_duty = claimed_duty if observer.trusts_claim else 0.0
+    for signal in (observer.speed_rad_s, observer.friction_duty, observer.gear_friction_duty):
+        signal.denoised = signal.smoothed = 0.0
+    observer.duty.denoised = observer.duty.smoothed = trusted_duty
+    observer.claimed_duty.denoised = observer.claimed_duty.smoothed = claimed_duty
+    observer.angle_rad.denoised = observer.angle_rad.smoothed = observer.steady_rad = angle_rad
+    observer.acceleration_rad_s2 = observer.recent_counts = observer.unrest = 0.0
+    observer.offset_duty = observer.past_speed_rad_s = 0.0
+    observer.claim_error_duty = CLAIM_ERROR * abs(trusted_duty)
 
-        angle_rad = reading.angle_rad - reading.speed_rad_s * (self._period_s / 2)
-        holding_duty = response.holding_duty(angle_rad)
-        self._claim_at = angle_rad, holding_duty
-        load_duty = holding_duty + self.offset_duty if self._trusts_claim else self.offset_duty
-        friction = response.friction_under(load_duty)
-        # Friction holds a standing shaft with whatever force that takes.
-        sticking = clip((duty - load_duty) / (TRUSTED_FRICTION * friction), -1.0, 1.0)
-        heading = np.where(self.moving, np.sign(recent_counts), sticking)
-        gear_friction = response.friction_under(duty - response.back_emf_duty_s * reading.speed_rad_s)
 
-        now = [duty, reading.speed_rad_s, heading * friction, heading * gear_friction, holding_duty, angle_rad]
-        change = self._denoise * (now - before)
-        # An acceleration lies between two steps, so the other signals are taken there too.
-        step = self._smooth * (before + change / 2 - signals[:ACCELERATION])
-        signals[:ACCELERATION] += step
-        self.unrest += self._smooth * (np.square(step[DUTY] * (DELAY_STD_S / self._period_s)) - self.unrest)
-        signals[ACCELERATION] += self._smooth * (change[SPEED] / self._period_s - signals[ACCELERATION])
-        before += change
+@compilable
+def filter_step(
+    observer: LoadObserver, response: JointResponse, duty: float, angle_rad: float, speed_rad_s: float,
+    claimed_duty: float,
+) -> None:  # fmt: skip
+    """Take in a step. `duty` is its mean, and `claimed_duty` holds the load halfway through it."""
+    moved_rad, flicker_rad = angle_rad - observer.steady_rad, FLICKER_COUNTS * response.rad_per_count
+    moved_rad -= clip(moved_rad, -flicker_rad, flicker_rad)
+    observer.steady_rad += moved_rad
+    recent_counts = observer.memory * observer.recent_counts + moved_rad / response.rad_per_count
+    observer.recent_counts = clip(recent_counts, -MOST_RECENT_COUNTS, MOST_RECENT_COUNTS)
+    observer.moving = abs(recent_counts) > MOVING_COUNTS
 
-    def explain(self, belief: Belief) -> None:
-        """Put down to the load what `belief` cannot account for."""
-        signals = self.signals
-        # While duty changes fast, a wrong delay passes for load. The estimate then goes by the slope instead.
-        trust = 1 / (1 + self.unrest * (REFERENCE_PERIOD_S / self._period_s / TRUSTED_UNREST_DUTY**2))
-        motion_duty = (signals[SPEED] + belief.least_lag_s * signals[ACCELERATION]) / self._response.free_speed_rad_s
-        known_duty = motion_duty + TRUSTED_FRICTION * signals[FRICTION]
-        if self._trusts_claim:
-            known_duty += signals[HOLDING]
-            self.claim_error_duty *= 1 - trust * self._smooth
-        self.offset_duty += belief.slope_per_rad * signals[SPEED] * self._period_s
-        self.offset_duty += trust * (signals[DUTY] - known_duty - self.offset_duty)
-        self.past_speed_rad_s += trust * (signals[SPEED] - self.past_speed_rad_s)
+    load_duty = claimed_duty + observer.offset_duty if observer.trusts_claim else observer.offset_duty
+    friction = friction_under(response, load_duty)
+    if observer.moving:
+        heading = math.copysign(1.0, recent_counts)
+    else:  # friction holds a standing shaft with whatever force that takes
+        heading = clip((duty - load_duty) / (TRUSTED_FRICTION * friction), -1.0, 1.0)
+    gear_friction = friction_under(response, duty - response.back_emf_duty_s * speed_rad_s)
 
-    def holding_duty(self, angle_rad: Array, belief: Belief) -> Array:
-        """For a pose near the present one."""
-        found_duty: Array = self.offset_duty + belief.slope_per_rad * (angle_rad - self.signals[ANGLE])
-        return found_duty + self._response.holding_duty(angle_rad) if self._trusts_claim else found_duty
+    period_s = observer.period_s
+    _, duty_step = _filter(observer, observer.duty, duty)
+    speed_change_rad_s, _ = _filter(observer, observer.speed_rad_s, speed_rad_s)
+    _filter(observer, observer.friction_duty, heading * friction)
+    _filter(observer, observer.gear_friction_duty, heading * gear_friction)
+    _filter(observer, observer.claimed_duty, claimed_duty)
+    _filter(observer, observer.angle_rad, angle_rad - speed_rad_s * (period_s / 2))
+    observer.unrest += observer.smoothing * ((duty_step * (DELAY_STD_S / period_s)) ** 2 - observer.unrest)
+    observer.acceleration_rad_s2 += observer.smoothing * (speed_change_rad_s / period_s - observer.acceleration_rad_s2)
 
-    def slope_per_rad(self, belief: Belief) -> Array:
-        """How the holding duty grows with the angle. It falls under a top-heavy load."""
-        if not self._trusts_claim:
-            return belief.slope_per_rad
-        angle_rad, holding_duty = self._claim_at
-        growth_duty = self._response.holding_duty(angle_rad + SLOPE_STEP_RAD) - holding_duty
-        return growth_duty / SLOPE_STEP_RAD + belief.slope_per_rad
+
+@compilable
+def _filter(observer: LoadObserver, signal: Filtered, value: float) -> tuple[float, float]:
+    """Returns how much each filter's output has changed."""
+    change = observer.denoising * (value - signal.denoised)
+    # An acceleration lies between two steps, so the other signals are taken there too.
+    step = observer.smoothing * (signal.denoised + change / 2 - signal.smoothed)
+    signal.denoised += change
+    signal.smoothed += step
+    return change, step
+
+
+@compilable
+def explain(observer: LoadObserver, response: JointResponse, belief: Belief) -> None:
+    """Put down to the load what `belief` cannot account for."""
+    speed_rad_s = observer.speed_rad_s.smoothed
+    # While duty changes fast, a wrong delay passes for load. The estimate then goes by the slope instead.
+    trust = 1 / (1 + observer.unrest * (REFERENCE_PERIOD_S / observer.period_s / TRUSTED_UNREST_DUTY**2))
+    motion_duty = (speed_rad_s + belief.least_lag_s * observer.acceleration_rad_s2) / response.free_speed_rad_s
+    known_duty = motion_duty + TRUSTED_FRICTION * observer.friction_duty.smoothed
+    if observer.trusts_claim:
+        known_duty += observer.claimed_duty.smoothed
+        observer.claim_error_duty *= 1 - trust * observer.smoothing
+    observer.offset_duty += belief.slope_per_rad * speed_rad_s * observer.period_s
+    observer.offset_duty += trust * (observer.duty.smoothed - known_duty - observer.offset_duty)
+    observer.past_speed_rad_s += trust * (speed_rad_s - observer.past_speed_rad_s)
+
+
+@compilable
+def found_duty(observer: LoadObserver, belief: Belief, angle_rad: float) -> float:
+    """What holds the load at an angle near the present one, beyond any claim that is trusted."""
+    return observer.offset_duty + belief.slope_per_rad * (angle_rad - observer.angle_rad.smoothed)

@@ -1,10 +1,9 @@
 """The servo's own position loop as the shield follows it: from goals to duty and back, and how much I gain is safe."""
 
-import numpy as np
+from dataclasses import dataclass
 
-from servo_rl.backend import Array, Mask, Reading
-from servo_rl.safety.arrays import clip
-from servo_rl.safety.response import Response
+from servo_rl.safety.one_joint import clip, compilable
+from servo_rl.safety.response import JointResponse
 
 INTEGRAL_LAGS = 3.0  # an integral that builds up in fewer of the loop's lags makes it swing, and at one it diverges
 SHORTEST_LAG_S = 0.04
@@ -13,75 +12,81 @@ DELAY_STD_S = 0.004
 HARMLESS_DERIVATIVE_S = 0.1  # D gain over P gain: up to here, the kick of a moved goal is over too soon to matter
 
 
+@dataclass(slots=True)
 class PositionLoop:
-    """A model of each servo's position loop.
+    """A model of one servo's position loop."""
 
-    Args:
-        response: What the bench claims of its joints.
-        period_s: The control period.
-        rigs: How many rigs run side by side.
-        profile_speed_rad_s: As written to each servo.
-    """
-
-    def __init__(self, response: Response, period_s: float, rigs: int, profile_speed_rad_s: Array) -> None:
-        self._response, self._period_s, self._profile_speed_rad_s = response, period_s, profile_speed_rad_s
-        shape = (rigs, len(response.lag_s))
-        self._goal_rad, self._felt_rad, self._felt_rad_s, self._integral_duty = (np.zeros(shape) for _ in range(4))
-        self.integral_share = np.zeros(shape)  # of the bench's I gain
-        self._integrates = bool(response.integral_per_rad_s.any())
-        kick_s = np.maximum(response.derivative_duty_s / response.stiffness_per_rad - HARMLESS_DERIVATIVE_S, 0.0)
-        self._kick_share = kick_s / (kick_s + period_s) if kick_s.any() else None
-
-    def reset(self, angle_rad: Array, rigs: Mask | slice) -> None:
-        self._goal_rad[rigs] = self._felt_rad[rigs] = angle_rad
-        self._felt_rad_s[rigs] = self._integral_duty[rigs] = self.integral_share[rigs] = 0.0
-
-    def duty(self, goal_rad: Array, reading: Reading) -> Array:
-        """The mean duty of the step that `reading` ended, which began with `goal_rad`. Call it once for each."""
-        response, period_s, cap = self._response, self._period_s, self._response.max_effort
-        move_rad, self._goal_rad = goal_rad - self._goal_rad, goal_rad.copy()
-        profiled_rad = goal_rad - move_rad * np.abs(move_rad) / (2 * self._profile_speed_rad_s * period_s)
-        follow = period_s / (period_s + reading.delay_s)
-        self._felt_rad += follow * (profiled_rad - self._felt_rad)
-        self._felt_rad_s += follow * (move_rad / period_s - self._felt_rad_s)
-        error_rad = self._felt_rad - reading.angle_rad + reading.speed_rad_s * (period_s / 2)
-        growth = self.integral_share * response.integral_per_rad_s * error_rad * period_s
-        self._integral_duty = clip(self._integral_duty + growth, -cap, cap)
-        damping = response.derivative_duty_s * (self._felt_rad_s - reading.speed_rad_s)
-        return clip(response.stiffness_per_rad * error_rad + self._integral_duty + damping, -cap, cap)
-
-    def duty_std(self, speed_rad_s: Array) -> Array:
-        """A stiff loop turns a small uncertainty in the error into a large one in the duty."""
-        error_std_rad = self._response.rad_per_count / 2 + DELAY_STD_S * np.abs(speed_rad_s)
-        return np.asarray(self._response.stiffness_per_rad * error_std_rad)
-
-    def goal_for(self, duty: Array, speed_rad_s: Array, reading: Reading) -> Array:
-        """The goal that gives `duty` to a shaft that goes on from the reading at `speed_rad_s`."""
-        lead_rad = (duty - self._integral_duty) / self._response.stiffness_per_rad
-        goal_rad = np.asarray(reading.angle_rad + speed_rad_s * (reading.delay_s + self._period_s) + lead_rad)
-        if self._kick_share is None:
-            return goal_rad
-        # The D term gives most of that duty as soon as the goal starts on its way there.
-        keeping_pace_rad = self._goal_rad + speed_rad_s * self._period_s
-        return np.asarray((1 - self._kick_share) * goal_rad + self._kick_share * keeping_pace_rad)
-
-    def duty_towards(self, goal_rad: Array, angle_rad: Array) -> Array:
-        """What a standing shaft would get."""
-        return np.asarray(self._response.stiffness_per_rad * (goal_rad - angle_rad) + self._integral_duty)
-
-    def limit_integral(self, most_lag_s: Array) -> None:
-        """Grant as much of the I gain as leaves the loop well damped under such a load."""
-        if not self._integrates:
-            self.integral_share[:] = 1.0
-            return
-        share = _safe_integral_share(self._response, most_lag_s)
-        keeps = (share < INTEGRAL_STEP * self.integral_share) & (INTEGRAL_STEP * share > self.integral_share)
-        self.integral_share = np.where(keeps & (share < 1), self.integral_share, share)
+    period_s: float
+    profile_speed_rad_s: float  # as written to the servo
+    kick_share: float
+    integral_share: float = 0.0  # of the bench's I gain
+    goal_rad: float = 0.0
+    felt_rad: float = 0.0
+    felt_rad_s: float = 0.0
+    integral_duty: float = 0.0
 
 
-def _safe_integral_share(response: Response, most_lag_s: Array) -> Array:
+def make_position_loop(response: JointResponse, period_s: float, profile_speed_rad_s: float) -> PositionLoop:
+    kick_s = max(response.derivative_duty_s / response.stiffness_per_rad - HARMLESS_DERIVATIVE_S, 0.0)
+    return PositionLoop(period_s, profile_speed_rad_s, kick_s / (kick_s + period_s))
+
+
+@compilable
+def reset_loop(loop: PositionLoop, angle_rad: float) -> None:
+    loop.goal_rad = loop.felt_rad = angle_rad
+    loop.felt_rad_s = loop.integral_duty = 0.0
+
+
+@compilable
+def mean_duty(
+    loop: PositionLoop, response: JointResponse, goal_rad: float, angle_rad: float, speed_rad_s: float, delay_s: float
+) -> float:
+    """Of the step that began with `goal_rad` and ended at this reading. Call it once for each."""
+    period_s, cap = loop.period_s, response.max_effort
+    move_rad, loop.goal_rad = goal_rad - loop.goal_rad, goal_rad
+    profiled_rad = goal_rad - move_rad * abs(move_rad) / (2 * loop.profile_speed_rad_s * period_s)
+    follow = period_s / (period_s + delay_s)
+    loop.felt_rad += follow * (profiled_rad - loop.felt_rad)
+    loop.felt_rad_s += follow * (move_rad / period_s - loop.felt_rad_s)
+    error_rad = loop.felt_rad - angle_rad + speed_rad_s * (period_s / 2)
+    growth = loop.integral_share * response.integral_per_rad_s * error_rad * period_s
+    loop.integral_duty = clip(loop.integral_duty + growth, -cap, cap)
+    damping = response.derivative_duty_s * (loop.felt_rad_s - speed_rad_s)
+    return clip(response.stiffness_per_rad * error_rad + loop.integral_duty + damping, -cap, cap)
+
+
+def duty_std(response: JointResponse, speed_rad_s: float) -> float:
+    """A stiff loop turns a small uncertainty in the error into a large one in the duty."""
+    return response.stiffness_per_rad * (response.rad_per_count / 2 + DELAY_STD_S * abs(speed_rad_s))
+
+
+@compilable
+def goal_for(
+    loop: PositionLoop, response: JointResponse, duty: float, angle_rad: float, speed_rad_s: float, delay_s: float
+) -> float:
+    """The goal that gives `duty` to a shaft that goes on from `angle_rad` at `speed_rad_s`."""
+    lead_rad = (duty - loop.integral_duty) / response.stiffness_per_rad
+    goal_rad = angle_rad + speed_rad_s * (delay_s + loop.period_s) + lead_rad
+    # A strong D term gives most of that duty as soon as the goal starts on its way there.
+    keeping_pace_rad = loop.goal_rad + speed_rad_s * loop.period_s
+    return (1 - loop.kick_share) * goal_rad + loop.kick_share * keeping_pace_rad
+
+
+def standing_duty(loop: PositionLoop, response: JointResponse, goal_rad: float, angle_rad: float) -> float:
+    """What a standing shaft would get."""
+    return response.stiffness_per_rad * (goal_rad - angle_rad) + loop.integral_duty
+
+
+def limit_integral(loop: PositionLoop, response: JointResponse, most_lag_s: float) -> None:
+    """Grant as much of the I gain as leaves the loop well damped under such a load."""
+    share = _safe_integral_share(response, most_lag_s) if response.integral_per_rad_s else 1.0
+    if share == 1 or share >= INTEGRAL_STEP * loop.integral_share or INTEGRAL_STEP * share <= loop.integral_share:
+        loop.integral_share = share
+
+
+def _safe_integral_share(response: JointResponse, most_lag_s: float) -> float:
     damping_duty_s = 1 / response.free_speed_rad_s + response.derivative_duty_s
     speed_lag_s = most_lag_s / response.free_speed_rad_s / damping_duty_s
-    lag_s = np.maximum(np.maximum(speed_lag_s, damping_duty_s / response.stiffness_per_rad), SHORTEST_LAG_S)
+    lag_s = max(speed_lag_s, damping_duty_s / response.stiffness_per_rad, SHORTEST_LAG_S)
     most_per_rad_s = response.stiffness_per_rad / (INTEGRAL_LAGS * lag_s)
-    return np.asarray(most_per_rad_s / np.maximum(response.integral_per_rad_s, most_per_rad_s))
+    return most_per_rad_s / max(response.integral_per_rad_s, most_per_rad_s)

@@ -1,9 +1,9 @@
-"""What a bench claims of its joints, in the terms in which the shield thinks: each an array over joints.
+"""What a bench claims of its joints, in the terms in which the shield thinks: for one joint, or as arrays over joints.
 
 A joint obeys duty = (lag · acceleration + speed) / free speed + holding duty + friction.
 """
 
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,53 +13,60 @@ from servo_rl.mechanism import Mechanism
 
 LEAST_DRY_DUTY = 0.001  # a fit may leave none
 
+Value = TypeVar("Value")  # a float or an array
 
-class Response(NamedTuple):
+
+class ResponseOf(NamedTuple, Generic[Value]):
     """How each joint answers a duty, and the limits that it must keep."""
 
-    low_rad: Array
-    high_rad: Array
-    max_speed_rad_s: Array
-    max_effort: Array
-    rad_per_count: Array
-    free_speed_rad_s: Array  # at full duty
-    lag_s: Array  # how long speed takes to follow duty, in the pose with the most inertia
-    bare_lag_s: Array  # with no load
-    lag_s_per_kg_m2: Array
-    duty_per_nm: Array
-    gravity_duty: Array  # holds the load in its hardest pose
-    pull_below_duty: Array  # the most with which the load pulls outwards at the low end of the range
-    pull_above_duty: Array
-    least_slope_per_rad: Array  # of the holding duty with the angle; negative where the load is top-heavy
-    dry_duty: Array  # friction with no load
-    gear_loss: Array  # and its share of the motor's torque
-    stiffness_per_rad: Array  # the position loop's duty per radian of error
-    integral_per_rad_s: Array
-    derivative_duty_s: Array
-    duty_per_amp: Array
-    back_emf_duty_s: Array  # duty per rad/s at which no current flows
+    low_rad: Value
+    high_rad: Value
+    max_speed_rad_s: Value
+    max_effort: Value
+    rad_per_count: Value
+    free_speed_rad_s: Value  # at full duty
+    lag_s: Value  # how long speed takes to follow duty, in the pose with the most inertia
+    bare_lag_s: Value  # with no load
+    lag_s_per_kg_m2: Value
+    duty_per_nm: Value
+    gravity_duty: Value  # holds the load in its hardest pose
+    pull_below_duty: Value  # the most with which the load pulls outwards at the low end of the range
+    pull_above_duty: Value
+    least_slope_per_rad: Value  # of the holding duty with the angle; negative where the load is top-heavy
+    dry_duty: Value  # friction with no load
+    gear_loss: Value  # and its share of the motor's torque
+    stiffness_per_rad: Value  # the position loop's duty per radian of error
+    integral_per_rad_s: Value
+    derivative_duty_s: Value
+    duty_per_amp: Value
+    back_emf_duty_s: Value  # duty per rad/s at which no current flows
     mechanism: Mechanism
 
     @property
-    def top_speed_rad_s(self) -> Array:
+    def top_speed_rad_s(self: "ResponseOf[Any]") -> Array:
         """At the effort cap, with no load."""
-        return self.free_speed_rad_s * self.max_effort
+        return np.asarray(self.free_speed_rad_s * self.max_effort)
 
     @property
-    def count_duty(self) -> Array:
+    def count_duty(self: "ResponseOf[Any]") -> Array:
         """What the position loop makes of one count of error."""
-        return self.stiffness_per_rad * self.rad_per_count
+        return np.asarray(self.stiffness_per_rad * self.rad_per_count)
 
-    def friction_under(self, load_duty: Array | float) -> Array:
-        return self.dry_duty + self.gear_loss * np.abs(load_duty)
+    def friction_under(self: "ResponseOf[Any]", load_duty: Any) -> Value:
+        friction_duty: Value = self.dry_duty + self.gear_loss * abs(load_duty)
+        return friction_duty
 
-    def of_joint(self, index: int) -> "Response":
+    def of_joint(self, index: int) -> "JointResponse":
         """One joint's numbers, for code that works a joint at a time. `holding_duty` needs every joint."""
-        return self._replace(**{name: getattr(self, name)[index] for name in self._fields[:-1]})
+        return JointResponse._make([*(getattr(self, name).item(index) for name in self._fields[:-1]), self.mechanism])
 
-    def holding_duty(self, angle_rad: Array) -> Array:
+    def holding_duty(self: "ResponseOf[Any]", angle_rad: Array) -> Array:
         """The duty that holds each joint against gravity in this pose."""
-        return self.duty_per_nm * self.mechanism.holding_nm(angle_rad)
+        return np.asarray(self.duty_per_nm * self.mechanism.holding_nm(angle_rad))
+
+
+Response = ResponseOf[Array]
+JointResponse = ResponseOf[float]
 
 
 def response_of(bench: Bench) -> Response:

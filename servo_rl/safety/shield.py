@@ -1,14 +1,17 @@
 """The shield: every command to a servo, real or simulated, is made here."""
 
+from typing import Any
+
 import numpy as np
 
 from servo_rl.backend import Array, Command, Mask, Reading
 from servo_rl.bench import Bench
 from servo_rl.errors import SafetyStop
 from servo_rl.mechanism.hulls import ROD_HALF_WIDTH_M
+from servo_rl.safety import duty_shield, position_shield
 from servo_rl.safety.clearance_limit import ClearanceLimit, for_an_arm
-from servo_rl.safety.duty_shield import CurrentShield, PwmShield
-from servo_rl.safety.position_shield import CHANGE_WORTH_COUNTING_RAD, PositionShield
+from servo_rl.safety.position_shield import CHANGE_WORTH_COUNTING_RAD
+from servo_rl.safety.real_rig import RealDutyRig, RealPositionRig
 from servo_rl.safety.response import response_of
 from servo_rl.servos.control import MODES, Control
 
@@ -21,8 +24,9 @@ class Shield:
     Args:
         bench: The limits, and a first guess at the load.
         control: The mode that the commands are for.
-        rigs: How many copies of the bench it serves.
-        simulated: Whether those are drawn around the bench, so that there is nothing to learn.
+        rigs: How many copies of the bench it serves. Only a simulator has several.
+        simulated: Whether those are drawn around the bench, so that there is nothing to learn. It then only
+            resets and limits.
 
     Attributes:
         profile_speed_rad_s: Per joint, what arming writes to the servo in position control.
@@ -33,11 +37,21 @@ class Shield:
     def __init__(self, bench: Bench, control: Control, rigs: int = 1, *, simulated: bool = False) -> None:
         bench.check_control(control)
         self.control, mode = control, MODES[control]
-        kind = PositionShield if mode.sets_angle else CurrentShield if mode.sets_current else PwmShield
         can_touch = mode.sets_angle and bench.workspace.boundaries
         self._response = response = for_an_arm(bench, response_of(bench)) if can_touch else response_of(bench)
-        self._mode = kind(bench, response, rigs, simulated)
-        self.profile_speed_rad_s = self._mode.profile_speed_rad_s
+        shields: Any
+        if mode.sets_angle:
+            shields = position_shield.make_shields(bench, response, simulated)
+            self.profile_speed_rad_s = np.array([shield.goal.top_speed_rad_s for shield in shields])
+        else:
+            shields = duty_shield.make_shields(bench, response, mode.sets_current, simulated)
+            self.profile_speed_rad_s = response.max_speed_rad_s
+        if simulated:
+            from servo_rl.safety.simulated_rigs import SimulatedRigs  # here, because a servo needs no numba
+
+            self._joints: SimulatedRigs | RealPositionRig | RealDutyRig = SimulatedRigs(response, shields, rigs)
+        else:
+            self._joints = self._real = (RealPositionRig if mode.sets_angle else RealDutyRig)(bench, response, shields)
         self._clearance = ClearanceLimit(bench, response, rigs, self.profile_speed_rad_s) if can_touch else None
         self.max_current_a = np.array(bench.max_current_a)
         self.warnings = [
@@ -57,23 +71,22 @@ class Shield:
     @property
     def integral_share(self) -> Array:
         """[joints]: how much of the bench's I gain the servo may have just now."""
-        return self._mode.integral_share
+        return self._joints.integral_share
 
     @property
     def withholding(self) -> list[bool]:
         """Per joint: whether a firm push is held back, because the shaft has not been seen to follow it."""
-        return [reckoning.withholding for reckoning in self._mode.guard.reckonings]
+        return [reckoning.withholding for reckoning in self._real.reckonings]
 
     @property
     def contradictions(self) -> list[str]:
         """Per joint: how its motion now contradicts the bench, or nothing."""
-        estimate = self._mode.guard.estimate
-        return estimate.contradictions if estimate else []
+        return [estimate.contradiction for estimate in self._real.estimates]
 
     def reset(self, angle_rad: Array, which: Mask | None = None) -> None:
         """Forget the past: the rigs (those in `which`) were just armed or placed, at rest at `angle_rad`."""
         rigs = slice(None) if which is None else which
-        self._mode.reset(angle_rad, rigs)
+        self._joints.reset(angle_rad, rigs)
         if self._clearance:
             self._clearance.reset(angle_rad, rigs)
 
@@ -82,24 +95,24 @@ class Shield:
         if not np.isfinite(request).all():
             raise SafetyStop("non-finite action", "An action was NaN or infinite. Check the policy that produced it.")
         if not self._clearance:
-            return self._mode.limit(request, reading)
-        command = self._mode.limit(self._clearance.limit(request, reading), reading)
+            return self._joints.limit(request, reading)
+        command = self._joints.limit(self._clearance.limit(request, reading), reading)
         self._clearance.heading.goal_rad[:] = command.setpoint
         return command._replace(limited=np.abs(command.setpoint - request) > CHANGE_WORTH_COUNTING_RAD)
 
     def steer(self, target_rad: Array, reading: Reading) -> Command:
         """Move gently to `target_rad` and stay there, in any control mode. For holding still and lowering a load."""
-        return self.limit(target_rad, reading) if self._clearance else self._mode.steer(target_rad, reading)
+        return self.limit(target_rad, reading) if self._clearance else self._real.steer(target_rad, reading)
 
     def release(self, reading: Reading) -> Command:
         """As little effort as keeps the limits, so that a load sinks to where it would lie with torque off."""
-        return self._beyond_boundaries(self._mode.release(reading), reading)
+        return self._beyond_boundaries(self._real.release(reading), reading)
 
     def land(self, pose_rad: Array, reading: Reading) -> Command:
         """Like `steer`, for the last of an arm's way to its rest pose, in which it touches the table and itself."""
         if MODES[self.control].sets_angle:
             pose_rad = pose_rad + self._response.holding_duty(pose_rad) / self._response.stiffness_per_rad
-        return self._beyond_boundaries(self._mode.steer(pose_rad, reading), reading)
+        return self._beyond_boundaries(self._real.steer(pose_rad, reading), reading)
 
     def _beyond_boundaries(self, command: Command, reading: Reading) -> Command:
         """An arm then starts afresh from where it is."""

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from servo_rl.backend import TYPICAL_DELAY_S, Reading
+from servo_rl.backend import TYPICAL_DELAY_S
 from servo_rl.bench.file import parse_bench
 from servo_rl.errors import SafetyStop
 from servo_rl.safety.dead_reckoning import DeadReckoning, Push
 from servo_rl.safety.health import HealthCheck, Sample
-from servo_rl.safety.load_estimate import claimed_belief
-from servo_rl.safety.load_observer import LoadObserver
+from servo_rl.safety.load_estimate import claimed_beliefs
+from servo_rl.safety.load_observer import explain, filter_step, make_observer, reset_observer
 from servo_rl.safety.response import response_of
 from servo_rl.safety.stall import StallCheck
 
@@ -32,23 +32,22 @@ def stops(path):
     ]
     bench = parse_bench({"servo": servos, "rate_hz": RATE_HZ, "limits": {"max_effort": 1.0}})
     response, step_s, found = response_of(bench), bench.period_s, {}
-    observer, belief = LoadObserver(response, step_s, 1, trusts_claim=False), claimed_belief(response)
-    observer.reset(angles_rad[:1], slice(None))
     duties = (response.stiffness_per_rad * (goals_rad[:-1] - angles_rad[1:])).clip(-1, 1)
-    speeds_rad_s, loads = np.diff(angles_rad, axis=0) / step_s, []
-    for duty, angle_rad, speed_rad_s in zip(duties, angles_rad[1:], speeds_rad_s, strict=True):
-        observer.filter(duty[None], Reading(0.0, angle_rad[None], speed_rad_s[None]))
-        observer.explain(belief)
-        loads.append(observer.offset_duty[0].copy())
-    for index, joint in enumerate(bench.joints):
+    speeds_rad_s = np.diff(angles_rad, axis=0) / step_s
+    for index, (joint, belief) in enumerate(zip(bench.joints, claimed_beliefs(response), strict=True)):
+        own, observer = response.of_joint(index), make_observer(step_s, trusts_claim=False)
+        reset_observer(observer, angles_rad[0, index], 0.0)
         health, stall = HealthCheck(joint), StallCheck(bench, "position", index)
-        reckoning = DeadReckoning(joint, response.of_joint(index), step_s, True)
+        reckoning = DeadReckoning(joint, own, step_s, True)
         reckoning.reset(angles_rad[0, index])
         rows = np.array([table["time_s"][1:], *(each[:, index] for each in (angles_rad[1:], speeds_rad_s, duties))])
-        for (time_s, angle_rad, speed_rad_s, duty), load in zip(rows.T.tolist(), loads, strict=True):
+        for time_s, angle_rad, speed_rad_s, duty in rows.T.tolist():
+            filter_step(observer, own, duty, angle_rad, speed_rad_s, 0.0)
+            explain(observer, own, belief)
+            load_duty = observer.offset_duty
             try:
                 health.check_motion(angle_rad, angle_rad - speed_rad_s * step_s, step_s)
-                reckoning.bounds(Push(angle_rad, speed_rad_s, duty, duty, load[index], duty, np.nan, TYPICAL_DELAY_S))
+                reckoning.bounds(Push(angle_rad, speed_rad_s, duty, duty, load_duty, duty, np.nan, TYPICAL_DELAY_S))
                 sample = Sample(angle_rad, speed_rad_s, duty, None, 12.0, 30.0, duty)
                 stall.check(sample, speed_rad_s, step_s, reckoning.withholding)
             except SafetyStop as stop:
