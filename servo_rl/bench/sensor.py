@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from servo_rl.bench.schema import SensorTable
 from servo_rl.bench.twin import SensorTwin
 from servo_rl.errors import SetupError
 from servo_rl.mechanism import Mechanism
-from servo_rl.mechanism.description import FileJoint
 from servo_rl.mechanism.passive import Passive, link_terms
 from servo_rl.servos.parameters import GRAVITY_M_S2
+
+if TYPE_CHECKING:  # using a policy does not wait for pydantic
+    from servo_rl.bench.schema import SensorTable
+    from servo_rl.mechanism.description import FileJoint
 
 # What is taken for granted until `identify` has measured it: a ball bearing or a rolling ball, and a 12-bit encoder
 # or a distance in millimetres, on a board with a USB serial adapter.
@@ -60,7 +63,7 @@ class Sensor:
         return f"{angle_rad * 1000:.0f} mm" if self.slides else f"{math.degrees(angle_rad):.1f}°"
 
 
-def declared_sensor(table: SensorTable, mechanism: Mechanism, joint: int, described: FileJoint) -> Sensor:
+def declared_sensor(table: "SensorTable", mechanism: Mechanism, joint: int, described: "FileJoint") -> Sensor:
     if table.scale == 0:
         raise SetupError("scale = 0 would hide all motion. Give the degrees for each unit, or the metres on a slide.")
     slides = bool(mechanism.slides_m[joint])

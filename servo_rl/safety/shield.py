@@ -94,6 +94,7 @@ class Shield:
         """The nearest safe command to `request`: an angle [rad], a duty or a current [A]."""
         if not np.isfinite(request).all():
             raise SafetyStop("non-finite action", "An action was NaN or infinite. Check the policy that produced it.")
+        request = _for_each_joint(request, reading)
         if not self._clearance:
             return self._joints.limit(request, reading)
         command = self._joints.limit(self._clearance.limit(request, reading), reading)
@@ -102,6 +103,7 @@ class Shield:
 
     def steer(self, target_rad: Array, reading: Reading) -> Command:
         """Move gently to `target_rad` and stay there, in any control mode. For holding still and lowering a load."""
+        target_rad = _for_each_joint(target_rad, reading)
         return self.limit(target_rad, reading) if self._clearance else self._real.steer(target_rad, reading)
 
     def release(self, reading: Reading) -> Command:
@@ -110,6 +112,7 @@ class Shield:
 
     def land(self, pose_rad: Array, reading: Reading) -> Command:
         """Like `steer`, for the last of an arm's way to its rest pose, in which it touches the table and itself."""
+        pose_rad = _for_each_joint(pose_rad, reading)
         if MODES[self.control].sets_angle:
             pose_rad = pose_rad + self._response.holding_duty(pose_rad) / self._response.stiffness_per_rad
         return self._beyond_boundaries(self._real.steer(pose_rad, reading), reading)
@@ -120,3 +123,9 @@ class Shield:
             self._clearance.reset(reading.angle_rad, slice(None))
             self._clearance.heading.reset(command.setpoint, slice(None))
         return command
+
+
+def _for_each_joint(values: Array, reading: Reading) -> Array:
+    """[rigs, joints]. The joints' shields take one number each, and compiled ones check no index."""
+    shape = reading.angle_rad.shape
+    return values if np.shape(values) == shape else np.broadcast_to(values, shape).copy()

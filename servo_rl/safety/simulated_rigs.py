@@ -53,8 +53,6 @@ class SimulatedRigs:
             ahead_rad = kernels.observe(shields, angle_rad, reading.speed_rad_s, reading.delay_s, halfway_duty)
             kernels.bound(shields, self._claimed(ahead_rad), slope_per_rad)
         command = Command(np.empty(shields.shape), np.empty(shields.shape), np.empty(shields.shape, bool), self._shares)
-        if request.shape != shields.shape:
-            request = np.broadcast_to(request, shields.shape).copy()
         kernels.limit(shields, np.ascontiguousarray(request, float), angle_rad, *command[:3])
         return command
 
