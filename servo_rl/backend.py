@@ -91,6 +91,7 @@ class Reading:
     winding_a: Array | None = None  # a simulator's true current. For a servo, `Task.current_a` works it out
     delay_s: float = TYPICAL_DELAY_S  # until the command that answers it acts
     passive: PassiveReading | None = None  # None on a bench without sensors
+    sensor_rates_hz: tuple[float, ...] = ()  # from the driver: how often each one's number changes when its joint moves
 
     @classmethod
     def idle(cls, angle_rad: Array, speed_rad_s: Array | None = None) -> "Reading":

@@ -69,6 +69,15 @@ class ServoHealth(Event):
 
 
 @dataclass(frozen=True)
+class SensorHealth(Event):
+    """How many readings one sensor gives, and how many have been dropped as stray since arming."""
+
+    name: str
+    rate_hz: float
+    strays: int
+
+
+@dataclass(frozen=True)
 class LoopHealth(Event):
     """The control loop's rate, and its totals since arming."""
 

@@ -27,7 +27,7 @@ def beam_file(
     folder: Path, sensor: str = "zero = 200\nscale = 0.001\nrate_hz = 30", top: str = "", model: str = "XL330-M288",
     end_m: float = 0.18, ball_kg: float = 0.02,
 ) -> Path:  # fmt: skip
-    servo = f'name = "beam"\nmodel = "{model}"\nrange_deg = [-25, 25]'
+    servo = f'name = "beam"\nmodel = "{model}"\nrange_deg = [-25, 25]\nload = {{ supported = true }}'
     description = BEAM.format(end_m=end_m, ball_kg=ball_kg)
     return _write(folder, description, top, servo, f'joint = "ball"\ninertia_ratio = 1.4\n{sensor}')
 

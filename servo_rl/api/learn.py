@@ -19,6 +19,7 @@ from servo_rl.api.options import (
     OutFolder,
     Port,
     Seed,
+    Sensors,
     TaskName,
 )
 from servo_rl.api.watching import Progress, watched
@@ -45,6 +46,7 @@ def train(
     resume: Annotated[Path | str | None, Flag("Continue this run, in its own folder.", "DIR")] = None,
     out: OutFolder = None,
     port: Port = None,
+    sensors: Sensors = None,
     seed: Annotated[int | None, SEED] = None,
     progress: Progress = True,
 ) -> "servo_rl.TrainResult":
@@ -60,6 +62,7 @@ def train(
         control=control,
         bench=bench,
         port=port,
+        sensors=sensors,
         goal_deg=None if goal is None else angles_deg(goal),
         assignments=_assignments(set),
         settings=path_of(settings),
@@ -118,6 +121,7 @@ def transfer(
     episodes: Annotated[int | None, Flag("On the servo, for each controller.", min=1, max=1000)] = None,
     out: OutFolder = None,
     port: Port = None,
+    sensors: Sensors = None,
     seed: Seed = 0,
     progress: Progress = True,
 ) -> "servo_rl.TransferResult":
@@ -129,7 +133,7 @@ def transfer(
     from servo_rl.ui.report import write_report
     from servo_rl.workflows.transfer import TransferRequest, transfer
 
-    chosen = choose_bench(bench, find_task(task).builtin_bench, backend, port)
+    chosen = choose_bench(bench, find_task(task).builtin_bench, backend, port, sensors)
     policy = None if from_ is None else policy_of(from_)
     request = TransferRequest(task, chosen, control, algo, episodes, seed, path_of(out), policy)
     with watched(progress) as event_bus:

@@ -1,6 +1,6 @@
 """Keywords that several functions share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Union
 
@@ -29,5 +29,6 @@ PolicyFile = Annotated[
     Union[Path, str, "servo_rl.Policy"],
     Flag("A policy file, or the run folder that holds it.", "POLICY", positional=True),
 ]
+Sensors = Mapping[str, Callable[[], object]] | None  # by joint, a function in place of its sensor's port
 Goal = str | float | Sequence[float]
 Changes = list[str] | str | Mapping[str, object] | None

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union
 
 import servo_rl
 from servo_rl.api.flags import Flag, checked, path_of, paths_of
-from servo_rl.api.options import BenchFile, DriverBackend, Port, Seed
+from servo_rl.api.options import BenchFile, DriverBackend, Port, Seed, Sensors
 from servo_rl.api.watching import Progress, watched
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
@@ -46,6 +46,7 @@ def identify(
     backend: DriverBackend = "servo",
     control: Annotated[Control, Flag("The mode to test the twin in.")] = "position",
     port: Port = None,
+    sensors: Sensors = None,
     seed: Seed = 0,
     progress: Progress = True,
 ) -> "servo_rl.IdentifyResult":
@@ -55,7 +56,7 @@ def identify(
     from servo_rl.workflows.identify import identify_and_store
     from servo_rl.workflows.preflight import check_imports
 
-    chosen = choose_bench(_bare(bench), "lever", backend, port)
+    chosen = choose_bench(_bare(bench), "lever", backend, port, sensors)
     check_imports("servo_rl.ui.charts")
     with watched(progress) as event_bus:
         result = identify_and_store(chosen, BackendFactory(backend, event_bus), control, seed)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import servo_rl
 from servo_rl.api.flags import Flag, checked, path_of
-from servo_rl.api.options import AnyBackend, BenchFile, Goal, OwnTask, PolicyFile, Port, Seed
+from servo_rl.api.options import AnyBackend, BenchFile, Goal, OwnTask, PolicyFile, Port, Seed, Sensors
 from servo_rl.api.watching import Progress, watched
 
 MOST_EPISODES = 100_000
@@ -29,6 +29,7 @@ def evaluate(
     video: Annotated[Path | str | None, Flag("Also save a GIF of simulated episodes.", "FILE.gif")] = None,
     task: OwnTask = None,
     port: Port = None,
+    sensors: Sensors = None,
     seed: Seed = 0,
     progress: Progress = True,
 ) -> "servo_rl.EvalResult":
@@ -36,7 +37,7 @@ def evaluate(
     from servo_rl.workflows.evaluate import evaluate_policy, set_up
     from servo_rl.workflows.goals import parse_goal
 
-    setup = set_up(policy, backend, bench, port, task)
+    setup = set_up(policy, backend, bench, port, task, sensors)
     goal_rad = None if goal is None else parse_goal(goal, setup.task)
     if video:  # first, so that a bad path is found before a servo moves
         from servo_rl.ui.video import save_video
@@ -66,6 +67,7 @@ def run(
     out: Annotated[Path | str | None, Flag("Keep the events in a new run folder, for `watch`.")] = None,
     task: OwnTask = None,
     port: Port = None,
+    sensors: Sensors = None,
     seed: Seed = 0,
     progress: Progress = True,
 ) -> "servo_rl.RunResult":
@@ -74,7 +76,7 @@ def run(
     from servo_rl.workflows.goals import goal_texts
     from servo_rl.workflows.run import run
 
-    setup = set_up(policy, backend, bench, port, task)
+    setup = set_up(policy, backend, bench, port, task, sensors)
     texts = goal_texts(goal, setup.task.goal_size or setup.task.joints)
     with watched(progress) as event_bus:
         on_screen = event_bus is progress and sys.stdout.isatty()

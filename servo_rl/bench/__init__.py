@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from servo_rl.bench.sensor import Sensor
+from servo_rl.bench.sensor import Sensor, SensorFunction, SensorFunctions
 from servo_rl.bench.twin import RigTwin, SensorTwin, Twin
 from servo_rl.bench.workspace import Workspace
 from servo_rl.errors import SetupError, shortened, suggest
@@ -279,6 +279,21 @@ class Bench:
     def with_sensor_twins(self, twins: Mapping[str, SensorTwin]) -> "Bench":
         """A sensor that is not among them is left with none."""
         return replace(self, sensors=tuple(replace(sensor, twin=twins.get(sensor.name)) for sensor in self.sensors))
+
+    def with_functions(self, functions: SensorFunctions) -> "Bench":
+        """These read the sensors of those joints, and the others are read from their ports."""
+        if not isinstance(functions := {} if functions is None else functions, Mapping):
+            raise SetupError('sensors takes a function for each joint, as in sensors={"ball": read_ball}.')
+        names = [sensor.name for sensor in self.sensors]
+        for name, function in functions.items():
+            if name not in names:
+                remedy = suggest(str(name), names) if names else "Add a [[sensor]] for that joint to the bench file."
+                raise SetupError(f"The bench has no sensor on {shortened(repr(name))}. {remedy}")
+            if not callable(function):
+                raise SetupError(f"sensors[{name!r}] is no function. Give the function itself, without calling it.")
+        given = {name: SensorFunction(function) for name, function in functions.items()}
+        sensors = tuple(replace(sensor, function=given.get(sensor.name)) for sensor in self.sensors)
+        return replace(self, sensors=sensors) if sensors else self
 
     def without_twins(self) -> "Bench":
         return replace(self, joints=tuple(replace(joint, twin=None) for joint in self.joints)).with_sensor_twins({})

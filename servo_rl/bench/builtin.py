@@ -6,6 +6,7 @@ from typing import Any
 
 from servo_rl.bench import Bench
 from servo_rl.bench.file import load_bench, parse_bench
+from servo_rl.bench.sensor import SensorFunctions
 from servo_rl.errors import SetupError
 from servo_rl.mechanism.rotary_pendulum import ROTARY_PENDULUM
 
@@ -45,12 +46,15 @@ def builtin_bench(name: str | Path = "lever") -> Bench:
     return parse_bench({"baud": 1_000_000, **BENCHES[name]}, built_in=DESCRIPTIONS.get(name))
 
 
-def choose_bench(given: Bench | Path | str | None, builtin: str | Path, backend: str, port: str | None = None) -> Bench:
+def choose_bench(
+    given: Bench | Path | str | None, builtin: str | Path, backend: str, port: str | None = None,
+    sensors: SensorFunctions = None,
+) -> Bench:  # fmt: skip
     """The user's bench, or a built-in one where nothing real can move."""
     if given is None and backend == "servo":
         raise SetupError("A real servo needs a bench file (--bench). `servo-rl calibrate` writes one.")
     if given is None:
-        return builtin_bench(builtin)
+        return builtin_bench(builtin).with_functions(sensors)
     bench = given if isinstance(given, Bench) else load_bench(given)
-    bench = replace(bench, port=port or bench.port)
+    bench = replace(bench, port=port or bench.port).with_functions(sensors)
     return bench.without_emulated_twins() if backend == "servo" else bench

@@ -1,8 +1,10 @@
 """A passive joint, and the sensor that measures it. Like a pose, each radian stands for a metre on a slide."""
 
 import math
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from servo_rl.bench.twin import SensorTwin
 from servo_rl.errors import SetupError
@@ -22,6 +24,27 @@ USUAL_STEP_RAD, USUAL_STEP_M = math.tau / 4096, 0.001
 USUAL_NOISE_STEPS = 0.5
 USUAL_DELAY_S, USUAL_RATE_HZ = 0.01, 200.0
 
+SensorFunctions = Mapping[str, Callable[[], object]] | None  # by joint, in place of the sensors' ports
+
+
+class SensorFunction:
+    """A user's function in place of a sensor's port. It is never called twice at once, and stays in its process."""
+
+    def __init__(self, function: Callable[[], Any] | None = None) -> None:
+        self._function, self._lock = function, threading.Lock()
+
+    def __call__(self) -> Any:
+        if self._function is None:
+            raise SetupError("A sensor's function cannot go to another process. Make the env in that process.")
+        with self._lock:
+            return self._function()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SensorFunction, ()
+
+    def __deepcopy__(self, _memo: object) -> "SensorFunction":
+        return self
+
 
 @dataclass(frozen=True)
 class Sensor:
@@ -38,6 +61,7 @@ class Sensor:
     port: str | None = field(default=None, compare=False)
     baud: int = field(default=115_200, compare=False)
     column: int = field(default=1, compare=False)  # the first number of a line is 1
+    function: SensorFunction | None = field(default=None, compare=False)
 
     @property
     def known(self) -> Passive:
@@ -61,6 +85,14 @@ class Sensor:
 
     def words(self, angle_rad: float) -> str:
         return f"{angle_rad * 1000:.0f} mm" if self.slides else f"{math.degrees(angle_rad):.1f}°"
+
+
+def by_board(sensors: Iterable[Sensor]) -> list[list[Sensor]]:
+    """One that names no port has a board of its own."""
+    boards: dict[object, list[Sensor]] = {}
+    for sensor in sensors:
+        boards.setdefault(sensor.port or (sensor.name,), []).append(sensor)
+    return list(boards.values())
 
 
 def declared_sensor(table: "SensorTable", mechanism: Mechanism, joint: int, described: "FileJoint") -> Sensor:

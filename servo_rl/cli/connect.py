@@ -193,6 +193,10 @@ def emulate(
     load_scale: Scale = 1.0,
     motor_scale: Scale = 1.0,
     friction_scale: Scale = 1.0,
+    passive_scale: Annotated[float, Option(min=0.3, max=3, help="Multiplies a passive link's mass and size.")] = 1.0,
+    sensor_delay_ms: Annotated[float | None, Option(min=0, max=200, help="By default the bench's.")] = None,
+    sensor_hz: Annotated[float | None, Option(min=5, max=2000, help="Readings each second. Likewise.")] = None,
+    sensor_noise: Annotated[float | None, Option(min=0, max=30, help="In degrees, or metres. Likewise.")] = None,
     realistic: Annotated[
         bool, Option("--realistic", help="Add backlash, sticking, flicker, lag, garbage readings and varying latency.")
     ] = False,
@@ -203,29 +207,38 @@ def emulate(
     from servo_rl.emulator import IDEAL, REALISTIC
     from servo_rl.emulator.faults import describe_faults
     from servo_rl.emulator.pty import PtyServer
-    from servo_rl.workflows.emulate import Scales, bench_bus, fresh_bus, truth_words
+    from servo_rl.workflows.emulate import Scales, SensorTruth, bench_bus, fresh_bus, truth_words
 
     with session(as_json=False):
         if fault == ["list"]:
             print(describe_faults())
             return
         scales = Scales(motor_scale, friction_scale, load_scale)
-        if math.isnan(latency_ms + payload_kg + sum(scales)):
-            raise SetupError("The latency, the payload or a scale is not a number. Give one, such as 1.")
+        sensors = SensorTruth(passive_scale, sensor_delay_ms and sensor_delay_ms / 1000, sensor_hz, sensor_noise)
+        if math.isnan(latency_ms + payload_kg + sum(scales) + sum(filter(None, sensors))):
+            raise SetupError(
+                "The latency, the payload, a scale or a sensor's figure is not a number. Give one, such as 1."
+            )
         imperfections = REALISTIC if realistic else IDEAL
         if bench is None and (lerobot or payload_kg):
             raise SetupError("--lerobot and --payload-kg are for an arm. Name its file with --bench.")
+        if bench is None and sensors != SensorTruth():
+            raise SetupError("--passive-scale and the --sensor flags are for a bench with a [[sensor]]. Give --bench.")
         if bench is None:
             bus = fresh_bus(model, ids or [1], baud, mass_kg, length_m, scales, latency_ms / 1000, seed, imperfections)
         elif any(each is not None for each in (model, ids, mass_kg, length_m)):
             raise SetupError("--bench gives the models, ids and loads. Leave out either it or those flags.")
         else:
-            bus = bench_bus(bench, baud, scales, latency_ms / 1000, seed, imperfections, payload_kg, lerobot)
+            bus = bench_bus(bench, baud, scales, latency_ms / 1000, seed, imperfections, payload_kg, lerobot, sensors)
         bus.inject(" ".join(fault or ()))
         server = PtyServer(bus)
         servos = [{"id": each.id, "model": each.model.name, "baud": each.baud} for each in bus.servos]
+        boards = [{"joint": joint, "port": port} for joint, port in server.sensor_ports.items()]
         try:
-            print(json.dumps({"port": server.port, "servos": servos}), flush=True)
+            print(
+                json.dumps({"port": server.port, "servos": servos} | ({"sensors": boards} if boards else {})),
+                flush=True,
+            )
             server.serve()
         finally:
             print(truth_words(bus), file=sys.stderr)

@@ -9,6 +9,7 @@ import numpy as np
 from servo_rl.backend import Array, Command, Reading
 from servo_rl.bench import Bench
 from servo_rl.driver.driver import Driver
+from servo_rl.driver.sensors import Sensors
 from servo_rl.errors import SafetyStop
 from servo_rl.safety.health import HealthCheck, Sample, same_condition
 from servo_rl.safety.shield import Shield
@@ -41,12 +42,16 @@ class ControlLoop:
         driver: Reads and writes the servos.
         shield: Makes every command.
         cancelled: Any thread may set it, to stop the loop.
+        sensors: Those of its passive joints, if it has any.
     """
 
     reading: Reading
     samples: list[Sample]
 
-    def __init__(self, bench: Bench, driver: Driver, shield: Shield, cancelled: threading.Event) -> None:
+    def __init__(
+        self, bench: Bench, driver: Driver, shield: Shield, cancelled: threading.Event, sensors: Sensors | None
+    ) -> None:
+        self._sensors = sensors
         self.meters = {joint.name: WearMeter(bench, index) for index, joint in enumerate(bench.joints)}
         self.blind = np.zeros(len(bench.joints), bool)  # the joints whose angles a fault has put in doubt
         self.ticks = self.late_ticks = self.interventions = 0
@@ -194,7 +199,10 @@ class ControlLoop:
         )
         angle_rad, supply_v, current_a, effort = measured.transpose(2, 0, 1)
         speed_rad_s, delay_s = np.array([speeds_rad_s]), self._driver.sensing.delay_s
-        self.reading = Reading(sent_s, angle_rad, speed_rad_s, command, supply_v, current_a, effort, delay_s=delay_s)
+        sensed = (self._sensors.read(sent_s), self._sensors.rates_hz) if self._sensors else ()
+        self.reading = Reading(
+            sent_s, angle_rad, speed_rad_s, command, supply_v, current_a, effort, None, delay_s, *sensed
+        )
         # A late tick is made up for a little at a time, and a lost one not at all.
         self._scheduled_s = max(self._scheduled_s, sent_s - self._period_s / 2) + self._period_s
         self._due_s = max(self._scheduled_s, sent_s + SHORTEST_SHARE * self._period_s)

@@ -5,15 +5,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NoReturn
 
 import numpy as np
 
 from servo_rl.backend import Array, Mask, Reading
 from servo_rl.bench import Bench, Joint, Limits
+from servo_rl.driver.arming import present_angle
 from servo_rl.driver.bus import Bus, BusError
 from servo_rl.driver.control_loop import ControlLoop
 from servo_rl.driver.driver import Driver
+from servo_rl.driver.sensors import Sensors
 from servo_rl.driver.sinking import SINKING, Sinking, is_left_holding, take_over
 from servo_rl.errors import SafetyStop, ServoRLError, SetupError, TorqueNotConfirmed
 from servo_rl.events import Event, LoopHealth, Notice, ServoHealth, State
@@ -41,6 +43,7 @@ COOLING_PATIENCE_S = 300.0  # for the temperature to fall by one degree
 LOADED_FRICTIONS = 2.5  # more holding effort than friction explains
 FOLLOWING_RAD = math.radians(5)  # an arm that stays further from its parking path for HELD_UP_S has met something
 FRESH_PERIODS = 3  # after which a reading's speeds are past
+SENSOR_PATIENCE_S = 2.0  # before an episode, as for a ball to be put back
 HOLDABLE_SHARE = 0.7  # of the effort cap
 
 
@@ -48,7 +51,13 @@ class ControlSession:
     """Any exception from it means that the caller must call `turn_off`."""
 
     def __init__(
-        self, bench: Bench, control: Control, bus: Bus, emit: Callable[[Event], None], cancelled: threading.Event
+        self,
+        bench: Bench,
+        control: Control,
+        bus: Bus,
+        emit: Callable[[Event], None],
+        cancelled: threading.Event,
+        sensors: Sensors | None = None,
     ) -> None:
         """Any thread may set `cancelled`, and the tick then raises Cancelled."""
         self.firmware: dict[str, int] = {}  # filled once the models are known to be the bench's
@@ -56,7 +65,8 @@ class ControlSession:
         self._bench, self._control, self._emit, self._clock = bench, control, emit, bus.clock
         self._shield = Shield(bench, control)
         self._driver = Driver(bench, control, bus)
-        self.loop = ControlLoop(bench, self._driver, self._shield, cancelled)
+        self._sensors = sensors
+        self.loop = ControlLoop(bench, self._driver, self._shield, cancelled, sensors)
         self._response = response_of(bench)
         self._anchor_rad: Array | None = None
         self._activity = "resting"
@@ -84,7 +94,11 @@ class ControlSession:
         try:
             if self._bench.table_m is not None and is_left_holding(as_found):  # arming begins with torque off
                 take_over(self._bench, as_found, self._emit, hurried)
+            if self._sensors:
+                self._sensors.wait_for_readings(self.loop.obey_cancel)
             tested_s = self._driver.prepare(self._shield, self._emit)
+            if self._sensors:
+                self._sensors.check_zeros([present_angle(servo) for servo in self._driver.servos])
         except BusError as error:
             raise SetupError(f"{error} Check its cable and its power supply.") from None
         for meter, seconds in zip(self.loop.meters.values(), tested_s, strict=True):
@@ -98,10 +112,13 @@ class ControlSession:
         self._armed_at_rad = self.loop.reading.angle_rad
 
     def begin_at(self, pose_rad: Sequence[float], place: Callable[[Sequence[float]], None]) -> Reading:
-        """Start afresh, with an emulated rig that `place` puts at `pose_rad`."""
-        self._driver.hold_at(pose_rad)  # first, so that no old command acts on the new pose
+        """Start afresh, with an emulated rig that `place` puts at `pose_rad`, which may have the passive joints too."""
+        servos_rad = pose_rad[: len(self._bench.joints)]
+        self._driver.hold_at(servos_rad)  # first, so that no old command acts on the new pose
         place(pose_rad)
-        self.loop.start(pose_rad)
+        if self._sensors:
+            self._sensors.place(pose_rad[len(servos_rad) :])
+        self.loop.start(servos_rad)
         self._anchor_rad = None
         return self.loop.reading
 
@@ -113,19 +130,31 @@ class ControlSession:
         self._driver.change_gains(bench, self.loop.reading.angle_rad[0].tolist())
         self._bench, self._shield, self._response = bench, shield, response_of(bench)
         self.misdescribed.clear()
+        if self._sensors:
+            self._sensors.adopt(bench)
         self.loop.adopt(bench, shield)
         self._anchor_rad = None
 
     def reset(self) -> Reading:
         self.settle()
         self.cool()
-        return replace(self.loop.reading, command=None)
+        if not self._sensors:
+            return replace(self.loop.reading, command=None)
+        until_s = self._clock.now_s + SENSOR_PATIENCE_S
+        while not self._sensors.is_live:
+            if self._clock.now_s > until_s:
+                self._stop_gently(self._sensors.silence())
+            self.hold()
+        self._sensors.begin()
+        return replace(self.loop.reading, command=None, passive=self._sensors.reading)
 
     def step(self, request: Array) -> Reading:
         self._missed_steps += self._stepping and self._anchor_rad is not None
         self._anchor_rad, self._idle_s, self._stepping, self._parked = None, 0.0, True, False
         self._announce("moving")
         self.loop.limit(request)
+        if self._sensors and (fault := self._sensors.fault(self.loop.reading)):
+            self._stop_gently(fault)
         self._attend()
         return self.loop.reading
 
@@ -321,10 +350,8 @@ class ControlSession:
         try:
             for meter in meters:
                 meter.check_budget()
-        except SafetyStop:
-            if self._bench.table_m is None:  # an arm sinks where it is
-                self.lower()
-            raise
+        except SafetyStop as stop:
+            self._stop_gently(stop)
         for joint, finding in zip(self._bench.joints, self._shield.contradictions, strict=True):
             if finding and joint.name not in self.misdescribed:
                 self.misdescribed.add(joint.name)
@@ -336,6 +363,12 @@ class ControlSession:
                 self._emit(Notice(meter.forecast()))
         self._report_if_due()
 
+    def _stop_gently(self, stop: SafetyStop) -> NoReturn:
+        """For a cause that leaves the servos sound."""
+        if self._bench.table_m is None:  # an arm sinks where it is
+            self.lower()
+        raise stop
+
     def _report_if_due(self) -> None:
         if time.monotonic() > self._reported_s + REPORT_EVERY_S:  # by the watcher's clock, also on the mock
             self._report()
@@ -346,6 +379,8 @@ class ControlSession:
         for (name, meter), sample, joint in zip(loop.meters.items(), loop.samples, bench.joints, strict=True):
             condition = sample.temp_c, joint.limits.max_temp_c, sample.supply_v, abs(sample.effort)
             self._emit(ServoHealth(name, *condition, meter.today.travel_deg, bench.budget.travel_deg))
+        for health in self._sensors.health() if self._sensors else ():
+            self._emit(health)
         ticks, time_s = self._rate_from or (0, 0.0)
         rate_hz = (loop.ticks - ticks) / (loop.reading.time_s - time_s) if loop.ticks > ticks else bench.rate_hz
         self._rate_from = loop.ticks, loop.reading.time_s

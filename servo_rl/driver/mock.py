@@ -8,13 +8,36 @@ from servo_rl.bench import Bench
 from servo_rl.driver.bus import Bus
 from servo_rl.driver.connection import Connection
 from servo_rl.driver.control_session import ControlSession
+from servo_rl.driver.sensor_sources import Returns, call
+from servo_rl.driver.sensors import open_sensors
 from servo_rl.emulator import EmulatedBus
+from servo_rl.emulator.board import CALLING_MOCK
 from servo_rl.event_bus import EventBus, stopped_by_operator
 from servo_rl.safety.wear import Wear, WearMeter
 from servo_rl.servos.control import Control
 
 # An emulated servo's day lasts as long as its bus, through any number of connections.
 _LATEST_METERS: WeakKeyDictionary[EmulatedBus, dict[str, WearMeter]] = WeakKeyDictionary()
+
+
+class _Calls(Returns):
+    """Calls each sensor's function at the control steps by which the emulated sensor has a new reading."""
+
+    def __init__(self, bench: Bench, bus: EmulatedBus) -> None:
+        super().__init__()
+        self._bench, self._bus, self._arrivals = bench, bus, dict[str, int]()
+
+    def take(self) -> dict[str, list[float]]:
+        calling = CALLING_MOCK.set(self._bus.sensor_reading)
+        try:
+            for sensor in self._bench.sensors:
+                arrivals = self._bus.board_of(sensor.name).arrivals
+                if sensor.function and arrivals != self._arrivals.get(sensor.name):
+                    self._arrivals[sensor.name] = arrivals
+                    self.put(call(sensor.name, sensor.function))
+        finally:
+            CALLING_MOCK.reset(calling)
+        return super().take()
 
 
 class MockBackend(Connection):
@@ -32,7 +55,8 @@ class MockBackend(Connection):
         self.bus = bus or EmulatedBus.from_bench(bench)
         self._driver_bus = Bus(self.bus.open_serial(bench.baud), self.bus)
         self._cancelled = threading.Event()
-        self._session = ControlSession(bench, control, self._driver_bus, event_bus.emit, self._cancelled)
+        sensors = open_sensors(bench, lambda each: self.bus.open_board(each.name), _Calls(bench, self.bus), self.bus)
+        self._session = ControlSession(bench, control, self._driver_bus, event_bus.emit, self._cancelled, sensors)
         self._lock = threading.RLock()  # the stop key comes from another thread
         self._armed = False
         self._outcome: list[BaseException | None] = []  # has one entry once torque has been turned off
@@ -57,7 +81,8 @@ class MockBackend(Connection):
         with self._lock:
             self._session.loop.obey_cancel()
             if not self._armed:
-                if pose_rad is not None and self._bench.table_m is None:  # an arm is armed where it lies
+                # An arm is armed where it lies, and so is a rig whose sensors are first waited for.
+                if pose_rad is not None and self._bench.table_m is None and not self._bench.sensors:
                     self.bus.place_as_read(pose_rad)
                 self._session.arm(self._is_hurried)
                 self._armed = True

@@ -21,6 +21,7 @@ from servo_rl.driver.control_loop import Cancelled
 from servo_rl.driver.control_session import announce_end
 from servo_rl.driver.driver import Driver
 from servo_rl.driver.messages import Answer, Begin, End, Order, WorkerStatus, receive, send
+from servo_rl.driver.sensor_sources import keep_calling
 from servo_rl.driver.sinking import take_over
 from servo_rl.errors import SafetyStop, SetupError, TorqueNotConfirmed
 from servo_rl.event_bus import EventBus, Quit, stopped_by_operator
@@ -32,6 +33,7 @@ STALE_S = 0.2
 WAKE_S = 0.05  # Windows delivers Ctrl+C only between waits
 ARMING_WAITS = 1200  # of WAKE_S without a word from the worker, before it is taken to hang
 TICKING_WAITS = 40
+LAST_CALL_S = 1.0  # how long closing waits for a sensor's function to return
 
 _WITH_WORKERS: set["ServoBackend"] = set()  # each holds a port, or is about to
 
@@ -51,7 +53,14 @@ class ServoBackend(Connection):
             raise SetupError(
                 "The bench names no port. Add `port` to its file or pass --port; `servo-rl scan` finds it."
             )
+        if unread := next((each.name for each in bench.sensors if not (each.port or each.function)), None):
+            raise SetupError(
+                f"The sensor of {unread!r} names no port. Add its board's `port` to its [[sensor]], or from Python "
+                f"give a function, as in sensors={{{unread!r}: read}}."
+            )
         self._port = bench.port
+        self._callers: list[threading.Thread] = []
+        self._worker_gone = threading.Event()
         self._status = WorkerStatus({}, {joint.name: Wear() for joint in bench.joints})
         self._process: subprocess.Popen[bytes] | None = None
         self._answers: SimpleQueue[Answer | None] = SimpleQueue()
@@ -134,6 +143,10 @@ class ServoBackend(Connection):
         _WITH_WORKERS.add(self)
         atexit.register(self._close_at_exit)
         self._send(Begin(self._bench, self._control, self._port, os.getpid()))
+        for sensor in (each for each in self._bench.sensors if each.function):
+            job = sensor.name, sensor.function, self._send, self._worker_gone
+            self._callers.append(threading.Thread(target=keep_calling, args=job, name="sensor", daemon=True))
+            self._callers[-1].start()
 
     def _reset(self, pose_rad: Array | None) -> Reading:
         return self._fresh(self._ask(Order("reset")))
@@ -162,6 +175,8 @@ class ServoBackend(Connection):
             if self._is_hurried():
                 self._send(End(stop, hurried=True))
             self._next_answer()
+        for caller in self._callers:  # the user may be about to close the camera that it reads
+            caller.join(LAST_CALL_S)
         atexit.unregister(self._close_at_exit)
         _WITH_WORKERS.discard(self)
         return self._outcome or reason
@@ -227,6 +242,7 @@ class ServoBackend(Connection):
             self._outcome = end.reason if end else self._turn_off_directly()
         finally:
             self._finished = True
+            self._worker_gone.set()
             self._answers.put(None)
 
     def _turn_off_directly(self) -> BaseException | None:

@@ -68,6 +68,15 @@ def alert(message: str) -> None:
         ctypes.windll.user32.MessageBoxW(None, message, "servo-rl", error_icon | topmost)
 
 
+def keep_board_running(port: Any) -> None:
+    """Many boards restart when DTR rises. If it stays high when the port closes, the next opening restarts nothing."""
+    if sys.platform != "win32":
+        with suppress(*PORT_ERRORS):
+            settings = termios.tcgetattr(port.fileno())
+            settings[2] &= ~termios.HUPCL
+            termios.tcsetattr(port.fileno(), termios.TCSANOW, settings)
+
+
 def latency_timer_advice(port: str | None) -> str:
     if sys.platform == "win32":
         return "in Device Manager, under the port's Port Settings, Advanced"

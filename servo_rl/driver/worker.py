@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
@@ -18,8 +18,10 @@ from servo_rl.driver.bus import Bus
 from servo_rl.driver.control_loop import Cancelled
 from servo_rl.driver.control_session import ControlSession
 from servo_rl.driver.messages import Answer, Begin, End, Order, WorkerStatus, receive, send
+from servo_rl.driver.sensor_sources import Returned, Returns, open_board
+from servo_rl.driver.sensors import open_sensors
 from servo_rl.errors import SafetyStop, ServoRLError, TorqueNotConfirmed
-from servo_rl.events import Event, LoopHealth, Notice, ServoHealth
+from servo_rl.events import Event, LoopHealth, Notice, SensorHealth, ServoHealth
 from servo_rl.safety.wear_record import WearRecorder
 
 ORPHAN_CHECK_S = 0.1
@@ -44,6 +46,7 @@ class Worker:
         self._cancelled, self._hurried = threading.Event(), threading.Event()
         self._reason: BaseException | None = None
         self._pipe_broke = False
+        self._returns = Returns()
 
     def run(self) -> None:
         system.on_ending_signal(self._on_signal)
@@ -70,7 +73,10 @@ class Worker:
         with ExitStack() as stack:
             bus = Bus.open(port, bench.baud)
             stack.callback(bus.close)
-            self._session = session = ControlSession(bench, control, bus, self._emit, self._cancelled)
+            sensors = open_sensors(
+                bench, lambda sensor: stack.enter_context(closing(open_board(sensor))), self._returns, bus.clock
+            )
+            self._session = session = ControlSession(bench, control, bus, self._emit, self._cancelled, sensors)
             recorder = WearRecorder(bench, session.loop.meters, lambda text: self._emit(Notice(text, "warning")))
             stack.callback(recorder.close)
             try:
@@ -111,7 +117,7 @@ class Worker:
         return session.loop.reading
 
     def _emit(self, event: Event) -> None:
-        if isinstance(event, ServoHealth | LoopHealth) and self._outbox.qsize() > BACKLOG:
+        if isinstance(event, ServoHealth | SensorHealth | LoopHealth) and self._outbox.qsize() > BACKLOG:
             return
         self._outbox.put(event)
         if isinstance(event, LoopHealth):
@@ -132,6 +138,8 @@ class Worker:
                 if message.hurried:
                     self._hurried.set()
                 self._cancel(message.reason)
+            elif isinstance(message, Returned):
+                self._returns.put(message)
             else:
                 self._orders.put(message)
         self._pipe_broke = True

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from servo_rl.backend import Array
 from servo_rl.bench import Bench, Joint
+from servo_rl.bench.sensor import by_board
+from servo_rl.emulator.board import EmulatedBoard
 from servo_rl.emulator.classic import AxSeries, MxSeries, StsSeries, Xl320
 from servo_rl.emulator.encoder import Encoder
 from servo_rl.emulator.fault_injector import FaultInjector
@@ -24,9 +26,12 @@ from servo_rl.emulator.packets import Receiver
 from servo_rl.emulator.shafts import NO_SPRING, Mount, Shafts, Spring, Stats
 from servo_rl.emulator.table import Contact
 from servo_rl.emulator.x_series import XSeries
+from servo_rl.errors import SetupError
 from servo_rl.mechanism.chain import levers
 from servo_rl.mechanism.correction import Correction, corrected
 from servo_rl.mechanism.loads import lumped_loads
+from servo_rl.mechanism.locking import servos_only
+from servo_rl.mechanism.passive import Passive, with_passives
 from servo_rl.servos import tables
 from servo_rl.servos.addressing import baud_code, checked_id
 from servo_rl.servos.models import ServoModel
@@ -46,7 +51,8 @@ FIRMWARE: dict[Family, type[Firmware]] = {
     tables.STS_SERIES: StsSeries,
 }
 
-ExtraTorque = Callable[[Array, Array, float], ArrayLike]  # from angles, speeds and the time, to N·m per joint
+# From angles, speeds and the time, to N·m per joint. Passive joints count.
+ExtraTorque = Callable[[Array, Array, float], ArrayLike]
 
 
 class EmulatedBus:
@@ -58,22 +64,26 @@ class EmulatedBus:
         latency_s: How long the adapter holds each reply.
         seed: Fixes everything that it draws at random.
         imperfections: How the servos and their adapter differ from ideal ones.
+        boards: Those of the sensors on the rig's passive joints.
     """
 
     def __init__(
-        self, servos: list[Firmware], shafts: Shafts, latency_s: float, seed: int, imperfections: Imperfections
-    ) -> None:
-        self.servos = servos
+        self, servos: list[Firmware], shafts: Shafts, latency_s: float, seed: int, imperfections: Imperfections,
+        boards: Sequence[EmulatedBoard] = (),
+    ) -> None:  # fmt: skip
+        self.servos, self.boards = servos, boards
         self.latency_s = latency_s  # the adapter holds each reply for this long
         self.now_s = 0.0
         self.extra_torque_nm: ExtraTorque | None = None
         self.zero_errors_rad = np.zeros(len(servos))  # by how much a bench's angles are above the true ones
         self._shafts = shafts
-        self._injector = FaultInjector(servos, random.Random(seed), imperfections)
+        self._injector = FaultInjector(servos, random.Random(seed), imperfections, boards)
         self._refused_bauds = imperfections.refused_bauds - {servo.baud for servo in servos}
         self._receivers = Receiver(1), Receiver(2)
         self._last_byte_s = -math.inf
         self._lock = threading.RLock()
+        for board in boards:
+            board.place(self.pose, self.now_s)
 
     @classmethod
     def from_bench(
@@ -90,18 +100,24 @@ class EmulatedBus:
         mass_ratios: ArrayLike = 1.0,
         payload_kg: float = 0.0,
         zero_errors_rad: ArrayLike = 0.0,
+        passives: Sequence[Passive] | None = None,
     ) -> Self:
         """The servos that `bench` describes, and its table. The other arguments are the truth, if it has that wrong.
 
         With `start_rad`, the shafts start there, and with torque off a support lets a load fall only towards there.
         `mass_ratios` multiply the links' masses, and the payload is at the tip. By the bench's zeros, each encoder
-        reads its `zero_errors_rad` more than the true angle.
+        reads its `zero_errors_rad` more than the true angle. `passives` has an entry for each sensor, such as its
+        `known._replace(delay_s=0.02)`, and what those links add to a servo's load is added to `loads`.
         """
         bench = bench.without_emulated_twins()
         joints = bench.joints
         actuators = actuators or [joint.actuator for joint in joints]
         loads = loads or [joint.load for joint in joints]
         mechanism, springs = bench.mechanism_with(loads, actuators), springs or [NO_SPRING] * len(joints)
+        passives = passives or [sensor.known for sensor in bench.sensors]
+        if passives:
+            mechanism = with_passives(mechanism, passives)
+            loads = lumped_loads(mechanism)
         if payload_kg or np.not_equal(mass_ratios, 1).any():
             payloads_kg = payload_kg * (np.arange(len(joints)) == mechanism.tip_link)
             mechanism = corrected(mechanism, list(map(Correction, np.full(len(joints), mass_ratios), payloads_kg)))
@@ -111,7 +127,9 @@ class EmulatedBus:
         parked = [joint.rest_rad is not None for joint in joints]
         low_rad, high_rad = np.where(parked, bench.resting_rad, insets_rad) - errors_rad
         relaxed_rad = [0.0 if load.gravity_nm else each.relaxed_rad for load, each in zip(loads, springs, strict=True)]
-        resting_rad = mechanism.rest_pose(np.clip(relaxed_rad, low_rad, high_rad), 0.0, low_rad, high_rad).tolist()
+        relaxed_rad = np.clip(relaxed_rad, low_rad, high_rad).tolist()
+        friction_nm = [each.coulomb_nm * bool(passives) for each in actuators]  # so that a beam starts level
+        resting_rad = servos_only(mechanism).rest_pose(relaxed_rad, friction_nm, low_rad, high_rad).tolist()
         if bench.table_m is not None and not all(parked):  # it cannot hang through the table, so it sinks from upright
             resting_rad = np.clip(0.0, low_rad, high_rad).tolist()
         mounts = [
@@ -125,7 +143,9 @@ class EmulatedBus:
                 mount._replace(start_rad=rad, rests_rad=(rad, rad))
                 for mount, rad in zip(mounts, start_rad, strict=True)
             ]
-        shafts = Shafts(mounts, mechanism, imperfections, seed, bench.table_m)
+        shafts = Shafts(
+            mounts, mechanism, imperfections, seed, bench.table_m, passives, bench.pose_ranges_rad[:, len(joints) :]
+        )
         if bench.table_m is not None:
             shafts.come_to_rest()
         zeros = [round(joint.counts_at(error_rad)[0]) for joint, error_rad in zip(joints, errors_rad, strict=True)]
@@ -134,7 +154,14 @@ class EmulatedBus:
             for index, joint in enumerate(joints)
         ]
         leave_as_lerobot(bench, servos)
-        bus = cls(servos, shafts, latency_s, seed, imperfections)
+        places = {sensor.name: place for place, sensor in enumerate(bench.sensors, len(joints))}
+        boards = [
+            EmulatedBoard(
+                {places[each.name]: each for each in group}, dict(enumerate(passives, len(joints))), imperfections, seed
+            )
+            for group in by_board(bench.sensors)
+        ]
+        bus = cls(servos, shafts, latency_s, seed, imperfections, boards)
         bus.zero_errors_rad = errors_rad
         return bus
 
@@ -161,14 +188,19 @@ class EmulatedBus:
         return cls(servos, shafts, latency_s, seed, imperfections)
 
     @property
-    def angle_rad(self) -> Array:
+    def pose(self) -> Array:
+        """`angle_rad`, and then the passive joints: radians of a hinge, and metres of a slide."""
         with self._lock:
             return np.array(self._shafts.rigs.angle_rad[0])
 
     @property
+    def angle_rad(self) -> Array:
+        return self.pose[: len(self.servos)]
+
+    @property
     def speed_rad_s(self) -> Array:
         with self._lock:
-            return np.array(self._shafts.rigs.speed_rad_s[0])
+            return np.array(self._shafts.rigs.speed_rad_s[0, : len(self.servos)])
 
     @property
     def stats(self) -> Stats:
@@ -190,9 +222,14 @@ class EmulatedBus:
             self._shafts.reset_stats()
 
     def place(self, pose_rad: ArrayLike) -> None:
-        """Put the shafts at rest at `pose_rad`. A limp servo keeps its old goal, and a powered one holds the pose."""
+        """Put the shafts at rest at `pose_rad`. A limp servo keeps its old goal, and a powered one holds the pose.
+
+        The pose may go on to the passive joints, which are otherwise put where they rest.
+        """
         with self._lock:
-            self._shafts.place(np.full(len(self.servos), np.ravel(pose_rad), float))
+            self._shafts.place(np.full(max(len(self.servos), np.size(pose_rad)), np.ravel(pose_rad), float))
+            for board in self.boards:
+                board.place(self.pose, self.now_s)
             for servo in self.servos:
                 if servo.torque_on:
                     servo.hold_here()
@@ -201,7 +238,22 @@ class EmulatedBus:
 
     def place_as_read(self, pose_rad: ArrayLike) -> None:
         """Likewise, where a driver will read `pose_rad`."""
-        self.place(np.ravel(pose_rad) - self.zero_errors_rad)
+        passive = max(np.size(pose_rad) - len(self.servos), 0)
+        self.place(np.ravel(pose_rad) - np.append(self.zero_errors_rad, np.zeros(passive)))
+
+    def board_of(self, joint: str) -> EmulatedBoard:
+        boards = {sensor.name: board for board in self.boards for sensor in board.sensors.values()}
+        if joint not in boards:
+            raise SetupError(f"The emulated rig has no sensor on {joint!r}. Make it from a bench that has one.")
+        return boards[joint]
+
+    def sensor_reading(self, joint: str) -> float | None:
+        """The number that the sensor of a passive joint shows now: late, noisy and at its own rate."""
+        with self._lock:
+            return self.board_of(joint).shown.get(joint)
+
+    def open_board(self, joint: str) -> "BoardSerial":
+        return BoardSerial(self, self.board_of(joint))
 
     def inject(self, faults: str) -> None:
         """See `faults.parse_faults` for the text."""
@@ -255,6 +307,8 @@ class EmulatedBus:
         # Rounded, so that a rollout repeats exactly whatever the clock read when it began.
         if seconds := round(until_s - self.now_s, 7):
             self._shafts.advance(seconds)
+            for board in self.boards:
+                board.follow(self._shafts.path, self.now_s, until_s)
         if self.extra_torque_nm:
             rigs.push_nm[0] = 0.0
         self.now_s = until_s
@@ -263,6 +317,22 @@ class EmulatedBus:
             if until_s >= servo.deadline_s:
                 servo.trip_watchdog()
         self._injector.catch_up(until_s)
+
+
+class BoardSerial:
+    """A sensor board's port. Its board notices the opening at the first read, and reads never wait."""
+
+    def __init__(self, bus: EmulatedBus, board: EmulatedBoard) -> None:
+        self._bus, self._board, self._is_open = bus, board, False
+
+    def read(self, _size: int) -> bytes:
+        if not self._is_open:
+            self._board.restart(self._bus.now_s)
+            self._is_open = True
+        return self._board.printed()
+
+    def close(self) -> None:
+        self._is_open = False
 
 
 def _supports_rad(joint: Joint, zero_error_rad: float) -> tuple[float, float]:

@@ -3,8 +3,10 @@
 import math
 import random
 from bisect import insort
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from servo_rl.emulator.board import EmulatedBoard
 from servo_rl.emulator.faults import ALERTS, KINDS, LATE_S, READINGS, PlannedFault
 from servo_rl.emulator.firmware import Firmware
 from servo_rl.emulator.imperfections import Imperfections
@@ -26,12 +28,15 @@ class FaultInjector:
         servos: The firmware that they act on.
         rng: Decides what happens by chance.
         imperfections: How the servos and their adapter differ from ideal ones.
+        boards: Those of the sensors.
     """
 
-    def __init__(self, servos: list[Firmware], rng: random.Random, imperfections: Imperfections) -> None:
+    def __init__(
+        self, servos: list[Firmware], rng: random.Random, imperfections: Imperfections, boards: Sequence[EmulatedBoard]
+    ) -> None:
         self.next_s = math.inf
         self.unplugged = self.sagging = False
-        self._servos, self._rng = servos, rng
+        self._servos, self._rng, self._boards = servos, rng, boards
         self._events: list[_Event] = []  # soonest first
         self._awaiting_torque: list[PlannedFault] = []
         self._jitter_s = imperfections.latency_jitter_s
@@ -40,6 +45,8 @@ class FaultInjector:
 
     def plan(self, faults: list[PlannedFault], now_s: float) -> None:
         for fault in faults:
+            if fault.kind.startswith("sensor-") and not self._boards:
+                raise SetupError(f"The fault {fault.kind!r} needs a sensor. Emulate a bench that has a [[sensor]].")
             if not self._targets(fault):
                 ids = ", ".join(str(servo.id) for servo in self._servos)
                 raise SetupError(f"The fault {fault.kind!r} is for id {fault.id}, which is not on the bus. Use: {ids}.")
@@ -66,6 +73,8 @@ class FaultInjector:
                 else:
                     _apply(servo, fault)
                 servo.tick(now_s)
+            for board in self._boards:
+                board.faults = {kind: value for servo in self._servos for kind, value in servo.faults.items()}
             self.unplugged = any("unplug" in servo.faults for servo in self._servos)
             self.sagging = any("sag" in servo.faults for servo in self._servos)
 

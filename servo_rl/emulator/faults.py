@@ -52,6 +52,11 @@ KINDS = {
     "sag": Kind("the supply has this many ohms in series", 2, 0, 100),
     "temperature": Kind("the servo jumps to this many °C, and cools from there", 85, 0, 150, lasts=False),
     "stuck-torque": Kind("the servo acknowledges torque-off and ignores it"),
+    "sensor-silent": Kind("the sensors' boards print nothing"),
+    "sensor-unplug": Kind("those boards are pulled from the computer"),
+    "sensor-freeze": Kind("they print the same numbers again and again"),
+    "sensor-jump": Kind("they read this many degrees or millimetres too high", 90, -360, 360),
+    "sensor-garble": Kind("this share of their lines loses bytes or gains a wrong one", 0.05, 0, 1),
     "inherit": Kind("inherit.REGISTER=N: a setting that an earlier owner left", 1, -(2**31), 2**31 - 1, lasts=False),
 }
 
@@ -84,7 +89,7 @@ def describe_faults() -> str:
         f"Write {SYNTAX}. @2 is 2 s after the start, @on+2 is 2 s after torque goes on, and @2..3 ends at 3 s. "
         "With no #ID, every servo suffers."
     )
-    return "\n".join([*(f"{name:<13}{kind.meaning}" for name, kind in KINDS.items()), timing])
+    return "\n".join([*(f"{name:<14}{kind.meaning}" for name, kind in KINDS.items()), timing])
 
 
 def _fault(word: str) -> PlannedFault:

@@ -15,6 +15,8 @@ class Imperfections:
     garbage_share: float = 0.0  # of replies have 0 V, 150 °C or a far-off position, under a valid checksum
     latency_jitter_s: float = 0.0  # the mean of an exponential delay, on top of the adapter's latency
     refused_bauds: frozenset[int] = frozenset()  # by the adapter, unless a servo starts at that rate
+    board_boot_s: float = 0.0  # when its port opens, a sensor's board prints a greeting and is silent for this long
+    board_burst_s: float = 0.0  # its adapter hands over what has come only this often, which adds to the delay
 
 
 IDEAL = Imperfections()
@@ -28,4 +30,5 @@ REALISTIC = Imperfections(
     garbage_share=0.001,
     latency_jitter_s=0.0005,
     refused_bauds=frozenset({76_800, 128_000, 2_250_000, 4_500_000}),
+    board_boot_s=1.6,
 )

@@ -14,10 +14,13 @@ from servo_rl.kernels.jit import inline, kernel
 from servo_rl.kernels.smooth import clip, fade
 from servo_rl.mechanism import Mechanism
 from servo_rl.mechanism.clearance import lowest_m
+from servo_rl.mechanism.locking import servos_only
+from servo_rl.mechanism.passive import Passive, as_passive_records
 from servo_rl.servos.models import ServoModel
 from servo_rl.servos.parameters import ROOM_C, Actuator, Load, as_records
 from servo_rl.sim.actuator import LOOP_SETTINGS, OFF, steps_in
 from servo_rl.sim.fast import FastRigs, advance
+from servo_rl.sim.rigs import NO_STOP
 from servo_rl.sim.servos import make_servos, send
 
 COMMANDS_PER_S = 500
@@ -93,6 +96,11 @@ class Shafts:
         imperfections: How the servos and their adapter differ from ideal ones.
         seed: Fixes everything that it draws at random.
         table_m: The height of the table, if there is one.
+        passives: The truth about the mechanism's passive joints.
+        stops: [(low, high), passive joints]
+
+    Attributes:
+        path: [steps + 1, joints], the poses that the latest `advance` went through, if there are passive joints.
     """
 
     def __init__(
@@ -102,14 +110,17 @@ class Shafts:
         imperfections: Imperfections,
         seed: int,
         table_m: float | None = None,
+        passives: Sequence[Passive] = (),
+        stops: Array | None = None,
     ) -> None:
         firmware = np.zeros(len(mounts), LOOP_SETTINGS)
-        self.rigs = FastRigs(make_servos(firmware, 1, COMMANDS_PER_S), mechanism)
+        self.rigs = FastRigs(make_servos(firmware, 1, COMMANDS_PER_S), mechanism, stops)
+        self._passives, self.path = as_passive_records(passives), np.zeros((0, mechanism.joints))
         self._actuators, self._loads = as_records([each.actuator for each in mounts], [each.load for each in mounts])
         self._actuators["delay_s"] = np.maximum(self._actuators["delay_s"] - LINK_DELAY_S, 0.0)
         self._actuators["backlash_rad"] = np.maximum(self._actuators["backlash_rad"], imperfections.backlash_rad)
-        self.extras, self._mechanism = _extras(mounts, imperfections, seed), mechanism
-        self.table = make_table(mechanism, self._actuators["armature_kg_m2"][0], table_m)
+        self.extras, self._mechanism = _extras(mounts, imperfections, seed), servos_only(mechanism)
+        self.table = make_table(self._mechanism, self._actuators["armature_kg_m2"][0], table_m)
         self._push_nm = np.zeros_like(self.rigs.push_nm)
         self._stats = np.zeros(len(mounts), _STATS)
         self.setpoint, self.effort_cap = np.zeros((2, 1, len(mounts)))
@@ -127,10 +138,19 @@ class Shafts:
         self._stats["lowest_rad"], self._stats["highest_rad"] = math.inf, -math.inf
 
     def place(self, pose_rad: Array) -> None:
-        """Restart the physics at rest. The firmware's goals stay in force, and so do a jam and the temperature."""
+        """Restart the physics at rest. The firmware's goals stay in force, and so do a jam and the temperature.
+
+        Passive joints that the pose leaves out are put where they rest.
+        """
+        servos_rad = pose_rad[: len(self.each)]
+        if len(pose_rad) < self.rigs.mechanism.joints:
+            low, high = (np.append(servos_rad, self.rigs.bearings[end]) for end in ("low_rad", "high_rad"))
+            friction_nm = np.append(0 * servos_rad, self.rigs.bearings["coulomb_nm"])
+            pose_rad = self.rigs.mechanism.rest_pose(np.clip(0.0, low, high), friction_nm, low, high)
+            pose_rad[np.abs(pose_rad) >= NO_STOP] = 0.0  # an endless slide
         temperatures_c = [shaft.temperature_c for shaft in self.each]
-        self.rigs.place(pose_rad.reshape(1, -1), np.ones(1, bool), self._actuators, self._loads)
-        self.extras["marks_rad"], self.extras["sensed_rad_s"] = pose_rad[:, None], 0.0
+        self.rigs.place(pose_rad.reshape(1, -1), np.ones(1, bool), self._actuators, self._loads, self._passives)
+        self.extras["marks_rad"], self.extras["sensed_rad_s"] = servos_rad[:, None], 0.0
         for shaft, temperature_c in zip(self.each, temperatures_c, strict=True):
             shaft.temperature_c = temperature_c
 
@@ -138,7 +158,7 @@ class Shafts:
         """Let a limp arm find its place on the table before anything is recorded."""
         for _ in range(MOST_LIFTS):  # one that starts inside it is lifted out bit by bit, or it would be thrown
             self._advance_and_stop(LIFT_S)
-            if lowest_m(self._mechanism, self.rigs.angle_rad[0]) > self.table.height_m - SUNK_M:
+            if lowest_m(self._mechanism, self.rigs.angle_rad[0, : len(self.each)]) > self.table.height_m - SUNK_M:
                 break
         self._advance_and_stop(SETTLING_S)
 
@@ -154,7 +174,10 @@ class Shafts:
             self.unsent = False
         steps = steps_in(seconds * (FINER_STEPS if len(self.table.links) else 1))
         state = (rigs.servos, rigs.loads, rigs.bearings, rigs.angle_rad, rigs.speed_rad_s, rigs.push_nm, self._push_nm)
-        _advance(*state, rigs.tree, rigs.friction_nm, self.table, self.extras, self._stats, seconds / steps, steps)
+        if self._passives.size:
+            self.path = rigs.angle_rad.repeat(steps + 1, axis=0)
+        records = self.extras, self._stats, self.path
+        _advance(*state, rigs.tree, rigs.friction_nm, self.table, *records, seconds / steps, steps)
         rigs.check_speeds()
         for shaft in self.each:
             shaft.cool(seconds)
@@ -334,9 +357,11 @@ def _record(record: Any, extra: Any, angle_rad: float, speed_rad_s: float, duty:
 @kernel
 def _advance(
     servos: Any, loads: Any, bearings: Any, angles: Array, speeds: Array, outside_nm: Array, push_nm: Array,
-    tree: Any, friction_nm: Array, table: Any, extras: Any, stats: Any, step_s: float, steps: int,
+    tree: Any, friction_nm: Array, table: Any, extras: Any, stats: Any, path: Array, step_s: float, steps: int,
 ) -> None:  # fmt: skip
-    for _ in range(steps):
+    for step in range(steps):
+        for joint in range(len(extras), angles.shape[1]):
+            push_nm[0, joint] = outside_nm[0, joint]
         for joint in range(len(extras)):
             at, extra = (0, joint), extras[joint]
             push_nm[at] = outside_nm[at] - extra.spring_nm_rad * (angles[at] - extra.relaxed_rad)
@@ -359,3 +384,5 @@ def _advance(
                 for mark in range(MEAN_SPEED_MARKS):
                     extra.marks_rad[mark] = angles[at]
             _sense(extra, servos.firmware[joint], state.profile_rad, angles[at], speeds[at], step_s)
+        for joint in range(angles.shape[1] if len(path) else 0):
+            path[step + 1, joint] = angles[0, joint]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from servo_rl.backend import DRIVER_BACKENDS, Array, Backend, BackendName, Image
 from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
+from servo_rl.bench.sensor import SensorFunctions
 from servo_rl.env.backends import open_backend
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.success import SuccessJudge
@@ -83,6 +84,7 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         policy: Is checked against the bench, and sets the scales of observations and actions.
         mock_bus: The emulated servos of "mock", in place of ones like the bench's.
         goals: For `track`: "smooth", which is the default, "camera", "steps" or "still".
+        sensors: By joint, a function that returns its sensor's number, in place of the port. Simulators call none.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": 25}  # noqa: RUF012
@@ -101,9 +103,10 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         policy: Any = None,
         mock_bus: "EmulatedBus | None" = None,
         goals: GoalKind | None = None,
+        sensors: SensorFunctions = None,
     ) -> None:
         task_class = find_task(task)
-        bench = choose_bench(bench, task_class.builtin_bench, backend, port)
+        bench = choose_bench(bench, task_class.builtin_bench, backend, port, sensors)
         self.task = make_task(task_class, bench, control, policy, goals)
         self.observation_space, self.action_space = spaces_of(self.task)
         self._dtype = self.observation_space.dtype = labelled_dtype(self.task)

@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 from servo_rl.backend import DRIVER_BACKENDS, Array, BackendName, Image, Mask
 from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
+from servo_rl.bench.sensor import SensorFunctions
 from servo_rl.env.backends import open_backend
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.gym import ServoEnv, goal_from, infos_of, make_task, spaces_of
@@ -63,11 +64,12 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
         autoreset_mode: AutoresetMode = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
         goals: GoalKind | None = None,
+        sensors: SensorFunctions = None,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise SetupError(f"There is no render_mode {render_mode!r}. Use 'rgb_array'.")
         kind = find_task(task)
-        self.bench = choose_bench(bench, kind.builtin_bench, backend, port)
+        self.bench = choose_bench(bench, kind.builtin_bench, backend, port, sensors)
         self._one_rig = make_task(kind, self.bench, control, policy, goals)
         self.task, self.num_envs, self.render_mode = self._one_rig.spawn(num_envs), num_envs, render_mode
         self.metadata = {"autoreset_mode": autoreset_mode, "render_modes": ["rgb_array"]}

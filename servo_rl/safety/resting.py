@@ -39,9 +39,12 @@ def _middles_rad(bench: Bench) -> Array:
 
 
 def _fallen_rad(bench: Bench, from_rad: Array) -> Array:
-    """Only a support stops a fall."""
+    """Only a support stops a fall. The pose may go on to the passive joints."""
     supports_rad = np.where([joint.supported for joint in bench.joints], bench.ranges_rad, [[-math.inf], [math.inf]])
-    return bench.mechanism.rest_pose(from_rad, _friction_nm(bench), *supports_rad)
+    if from_rad.shape[-1] == len(bench.joints):
+        return bench.mechanism.rest_pose(from_rad, _friction_nm(bench), *supports_rad)
+    stops = np.hstack([supports_rad, bench.pose_ranges_rad[:, len(bench.joints) :]])
+    return bench.full_mechanism.rest_pose(from_rad, np.pad(_friction_nm(bench), (0, len(bench.sensors))), *stops)
 
 
 def _outside(bench: Bench, pose_rad: Array) -> Mask:
@@ -50,7 +53,14 @@ def _outside(bench: Bench, pose_rad: Array) -> Mask:
 
 
 def check_falls(bench: Bench) -> None:
-    fallen_rad = _fallen_rad(bench, _middles_rad(bench))
+    """A ball may have rolled to either end."""
+    driven = len(bench.joints)
+    for ends in bench.pose_ranges_rad[: 1 + bool(bench.sensors), driven:]:
+        passive = np.where(np.isfinite(ends), ends, 0.0)
+        _check_fall(bench, _fallen_rad(bench, np.append(_middles_rad(bench), passive))[:driven])
+
+
+def _check_fall(bench: Bench, fallen_rad: Array) -> None:
     for joint, hangs_rad, outside in zip(bench.joints, fallen_rad, _outside(bench, fallen_rad), strict=True):
         if outside:
             raise SetupError(

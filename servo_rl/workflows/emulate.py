@@ -10,15 +10,18 @@ from servo_rl.bench import Bench
 from servo_rl.bench.builtin import BENCHES
 from servo_rl.bench.file import load_bench, parse_bench
 from servo_rl.bench.lerobot import read_lerobot, write_lerobot
+from servo_rl.bench.sensor import Sensor
 from servo_rl.emulator import EmulatedBus, Imperfections
 from servo_rl.emulator.lerobot import lerobot_calibration
 from servo_rl.errors import SetupError
+from servo_rl.mechanism.passive import Passive
 from servo_rl.servos.parameters import Actuator, Load
 from servo_rl.sim.randomise import FRICTION_TERMS, LOAD_TERMS, MOTOR_TERMS
 
 MOST_SERVOS = 32
+PASSIVE_FRICTION = ("viscous_nm_s", "coulomb_nm")
 
-Terms = TypeVar("Terms", Actuator, Load)
+Terms = TypeVar("Terms", Actuator, Load, Passive)
 
 
 class Scales(NamedTuple):
@@ -33,6 +36,22 @@ class Scales(NamedTuple):
 
     def true_load(self, load: Load) -> Load:
         return _scaled(load, LOAD_TERMS, self.load)
+
+
+class SensorTruth(NamedTuple):
+    """How passive joints and their sensors differ from the bench. None leaves a term as the bench has it."""
+
+    scale: float = 1.0  # of a passive link's mass and size
+    delay_s: float | None = None
+    rate_hz: float | None = None
+    noise: float | None = None  # in degrees, or in metres on a slide
+
+    def true_passive(self, sensor: Sensor, friction_scale: float) -> Passive:
+        noise_rad = None if self.noise is None else self.noise * sensor.rad_per_unit
+        given = {"delay_s": self.delay_s, "rate_hz": self.rate_hz, "noise_rad": noise_rad}
+        passive = sensor.known._replace(**{name: value for name, value in given.items() if value is not None})
+        passive = _scaled(_scaled(passive, ("mass_kg", "length_m"), self.scale), PASSIVE_FRICTION, friction_scale)
+        return _scaled(passive, ["inertia_kg_m2"], self.scale ** (1 if sensor.slides else 3))
 
 
 def _scaled(terms: Terms, names: Iterable[str], factor: float) -> Terms:
@@ -70,14 +89,20 @@ def bench_bus(
     imperfections: Imperfections,
     payload_kg: float,
     lerobot_file: Path | None,
+    sensors: SensorTruth,
 ) -> EmulatedBus:
     bench = load_bench(path).without_emulated_twins()
+    if sensors != SensorTruth() and not bench.sensors:
+        raise SetupError(f"{path} has no [[sensor]]. Leave out --passive-scale and the --sensor flags.")
     if lerobot_file:
         _write_calibration(bench, lerobot_file)
     actuators = [scales.true_actuator(joint.actuator) for joint in bench.joints]
     loads = [scales.true_load(joint.load) for joint in bench.joints]
     bench = replace(bench, baud=baud or bench.baud)
-    return EmulatedBus.from_bench(bench, actuators, loads, latency_s, seed, imperfections, payload_kg=payload_kg)
+    passives = [sensors.true_passive(sensor, scales.friction) for sensor in bench.sensors]
+    return EmulatedBus.from_bench(
+        bench, actuators, loads, latency_s, seed, imperfections, payload_kg=payload_kg, passives=passives
+    )
 
 
 def _write_calibration(bench: Bench, path: Path) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from servo_rl.backend import BACKENDS, Array, BackendName
 from servo_rl.bench import Bench
 from servo_rl.bench.builtin import choose_bench
+from servo_rl.bench.sensor import SensorFunctions
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Comparison, Evaluation, Evaluator
 from servo_rl.env.tuned_gains import tuned_gains
@@ -72,12 +73,13 @@ def set_up(
     bench: Bench | Path | str | None,
     port: str | None,
     own_task: str | type[Task] | None,
+    sensors: SensorFunctions = None,
 ) -> Setup:
     """With no bench file, a simulator or the mock gets the bench that the policy was trained on."""
     policy = policy_of(source)
     given = bench or (None if backend == "servo" else policy.bench)
     task_class = find_task(own_task) if own_task else policy.builtin_task()
-    bench = choose_bench(given, task_class.builtin_bench, backend, port)
+    bench = choose_bench(given, task_class.builtin_bench, backend, port, sensors)
     task = policy.task_for(bench, task_class)
     if own_task:
         check_task(task)

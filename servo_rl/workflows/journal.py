@@ -16,7 +16,18 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus, drain
-from servo_rl.events import Ended, Event, Heartbeat, LoopHealth, Motion, Notice, Progress, ServoHealth, State
+from servo_rl.events import (
+    Ended,
+    Event,
+    Heartbeat,
+    LoopHealth,
+    Motion,
+    Notice,
+    Progress,
+    SensorHealth,
+    ServoHealth,
+    State,
+)
 from servo_rl.files import check_version
 
 if TYPE_CHECKING:
@@ -27,7 +38,7 @@ FLUSH_EVERY_S = 0.1
 LIVE_BYTES = 500_000
 HEALTH_KEPT_EVERY_S = 30.0
 LONGEST_LINE_BYTES = 1_000_000
-TRANSIENT = (Motion, Progress, ServoHealth, LoopHealth)
+TRANSIENT = (Motion, Progress, ServoHealth, SensorHealth, LoopHealth)
 HEADER = json.dumps({"format_version": FORMAT_VERSION}).encode() + b"\n"
 EVENT_TYPES = {kind.__name__: kind for kind in Event.__subclasses__()}
 
@@ -104,8 +115,8 @@ class _HealthFilter:
 
     def lasting(self, events: Iterable[Event]) -> Iterator[Event]:
         for event in events:
-            if isinstance(event, ServoHealth | LoopHealth):
-                self._held[event.name if isinstance(event, ServoHealth) else None] = event
+            if isinstance(event, ServoHealth | SensorHealth | LoopHealth):
+                self._held[None if isinstance(event, LoopHealth) else event.name] = event
             if event.at_s >= self._due_s or _ends_activity(event):
                 yield from sorted(self._held.values(), key=lambda held: held.at_s)
                 self._held.clear()

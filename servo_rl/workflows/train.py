@@ -74,7 +74,7 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> TrainPlan:
     if request.task is None:
         raise SetupError(f"Name a task: {', '.join(TASKS)} or file.py:Class. Or continue a run with --resume DIR.")
     task_class, backend = find_task(request.task), request.backend or "fast"
-    bench = choose_bench(request.bench, task_class.builtin_bench, backend, request.port)
+    bench = choose_bench(request.bench, task_class.builtin_bench, backend, request.port, request.sensors)
     start = policy_of(request.start) if request.start else None
     task = start.task_for(bench, task_class, request.control) if start else task_class(bench, request.control)
     check_task(task)

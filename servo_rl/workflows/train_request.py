@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from servo_rl.backend import Array, BackendName
 from servo_rl.bench import Bench
+from servo_rl.bench.sensor import SensorFunctions
 from servo_rl.env.evaluation import Comparison
 from servo_rl.learning.run_state import RunState
 from servo_rl.learning.settings import Algo, Settings
@@ -38,6 +39,7 @@ class TrainRequest:
     resume: Path | None = None
     out: Path | None = None
     seed: int | None = None
+    sensors: SensorFunctions = None
 
 
 @dataclass(frozen=True)
