@@ -79,6 +79,7 @@ class RigVecEnv(VecEnv):
             )
         made = cls(envs.batch_env)
         made.observation_space, made._rig_rng = envs.single_observation_space, envs.rig_rng
+        envs.closed = True  # or Gymnasium 1.1 would close the simulator as it drops `envs`
         return made
 
     @cached_property

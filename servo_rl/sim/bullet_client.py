@@ -40,10 +40,11 @@ class Client:
         try:
             with _silence():
                 import pybullet
-        except ImportError:
+        except ImportError as error:
+            state = "is not installed" if isinstance(error, ModuleNotFoundError) else f"does not load ({error})"
             raise SetupError(
-                "This needs PyBullet, which is not installed. Run `pip install pybullet` (it may need a C++ compiler), "
-                "or use the mujoco backend."
+                f"This needs PyBullet, which {state}. Run `pip install --upgrade pybullet` (it may need a C++ "
+                "compiler), or use the mujoco backend."
             ) from None
         self._module = pybullet
         with _silence():
