@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,16 @@ class State(Event):
     reason: str = ""
 
 
+class Sensed(NamedTuple):
+    """A passive joint within a `Motion`, by its sensor."""
+
+    name: str
+    position: float
+    unit: Literal["deg", "mm"]
+    ends: list[float] | None
+    rest: float
+
+
 @dataclass(frozen=True)
 class Motion(Event):
     """One control step of one rig. Each list has an entry per joint; a continuous joint has no limits."""
@@ -53,6 +63,7 @@ class Motion(Event):
     goal_deg: list[float]
     range_deg: list[list[float] | None]
     simulated: bool = False  # an arm stays under torque while its policy learns in a simulator
+    sensed: list[Sensed] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

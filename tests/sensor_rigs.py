@@ -2,6 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from servo_rl.bench import Bench
+from servo_rl.bench.file import load_bench
+from servo_rl.emulator import REALISTIC, EmulatedBus
+from servo_rl.mechanism.passive import Passive
+from servo_rl.workflows.emulate import Scales, SensorTruth
+
 PENDULUM = """<mujoco><worldbody><body pos="0 0 0.3"><joint name="arm" axis="0 0 1" range="-120 120"/>
 <geom type="capsule" size="0.004" fromto="0 0 0 {arm_m} 0 0" mass="0.015"/>
 <body pos="{arm_m} 0 0"><joint name="pendulum" axis="1 0 0"/>
@@ -37,3 +45,25 @@ def _write(folder: Path, description: str, top: str, servo: str, sensor: str) ->
     path = folder / "bench.toml"
     path.write_text(f'urdf = "rig.xml"\nbaud = 1000000\n{top}\n[[servo]]\n{servo}\n\n[[sensor]]\n{sensor}\n')
     return path
+
+
+def drawn_rig(folder: Path, seed: int, slides: bool) -> tuple[Bench, EmulatedBus, Passive]:
+    """A bench, its emulation, and the truth: a link 15% off its description, and a sensor 5 to 20 ms late."""
+    rng = np.random.default_rng(seed)
+    top = f"rate_hz = {rng.choice([25, 50, 100])}\n[limits]\nmax_speed_deg_s = {rng.choice([180, 360, 720])}"
+    if slides:
+        sensor, rate_hz = f"zero = 300\nscale = {rng.choice([-0.001, 0.001])}", rng.choice([15, 30, 60])
+        model, noise = str(rng.choice(["XL330-M288", "STS3215"])), rng.uniform(0.0003, 0.002)
+        path = beam_file(folder, sensor, top, model, end_m=rng.uniform(0.1, 0.25), ball_kg=rng.uniform(0.003, 0.04))
+    else:
+        sensor = f"zero = {rng.integers(4096)}\nscale = {rng.choice([-1, 1]) * 360 / 4096}"
+        rate_hz, noise = rng.choice([60, 100, 200, 500]), rng.uniform(0.03, 0.3)
+        sizes = rng.uniform([0.06, 0.12, 0.005], [0.14, 0.35, 0.025]).tolist()
+        path = pendulum_file(folder, sensor, top, str(rng.choice(["XL330-M077", "XL330-M288"])), *sizes)
+    bench = load_bench(path)
+    off, motor, friction = rng.choice([0.85, 1.15]), rng.uniform(0.9, 1.1), rng.uniform(0.5, 3)
+    truth = SensorTruth(off, rng.uniform(0.005, 0.02), rate_hz, noise).true_passive(bench.sensors[0], friction)
+    if slides:
+        truth = truth._replace(inertia_kg_m2=off * truth.inertia_kg_m2)
+    actuators = [Scales(motor, 1, 1).true_actuator(bench.joints[0].actuator)]
+    return bench, EmulatedBus.from_bench(bench, actuators, seed=seed, imperfections=REALISTIC, passives=[truth]), truth

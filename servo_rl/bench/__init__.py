@@ -296,7 +296,10 @@ class Bench:
         return replace(self, sensors=sensors) if sensors else self
 
     def without_twins(self) -> "Bench":
-        return replace(self, joints=tuple(replace(joint, twin=None) for joint in self.joints)).with_sensor_twins({})
+        return self.without_servo_twins().with_sensor_twins({})
+
+    def without_servo_twins(self) -> "Bench":
+        return replace(self, joints=tuple(replace(joint, twin=None) for joint in self.joints))
 
     def without_emulated_twins(self) -> "Bench":
         """The bench as it is known for a real servo."""

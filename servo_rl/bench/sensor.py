@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from servo_rl.bench.twin import SensorTwin
 from servo_rl.errors import SetupError
@@ -23,6 +23,8 @@ BEARING_FRICTION_M, ROLLING_FRICTION = 1e-4, 0.002  # times the link's weight
 USUAL_STEP_RAD, USUAL_STEP_M = math.tau / 4096, 0.001
 USUAL_NOISE_STEPS = 0.5
 USUAL_DELAY_S, USUAL_RATE_HZ = 0.01, 200.0
+
+CALIBRATE = "`servo-rl calibrate --sensor`"
 
 SensorFunctions = Mapping[str, Callable[[], object]] | None  # by joint, in place of the sensors' ports
 
@@ -62,6 +64,7 @@ class Sensor:
     baud: int = field(default=115_200, compare=False)
     column: int = field(default=1, compare=False)  # the first number of a line is 1
     function: SensorFunction | None = field(default=None, compare=False)
+    needed: bool = field(default=True, compare=False)  # if not, as by a task that does not read it, it is left alone
 
     @property
     def known(self) -> Passive:
@@ -70,12 +73,17 @@ class Sensor:
 
     @property
     def unit(self) -> str:
-        """What users see it in."""
+        """That of its keys in a bench file."""
         return "m" if self.slides else "deg"
 
     @property
     def rad_per_unit(self) -> float:
         return _rad_per_unit(self.slides)
+
+    @property
+    def shown_in(self) -> tuple[Literal["deg", "mm"], float]:
+        """The unit of plots and messages, and how many of that make a radian."""
+        return ("mm", 1000.0) if self.slides else ("deg", math.degrees(1))
 
     def to_rad(self, number: float) -> float:
         return (number - self.zero) * self.scale * self.rad_per_unit
@@ -84,7 +92,8 @@ class Sensor:
         return self.zero + angle_rad / (self.scale * self.rad_per_unit)
 
     def words(self, angle_rad: float) -> str:
-        return f"{angle_rad * 1000:.0f} mm" if self.slides else f"{math.degrees(angle_rad):.1f}°"
+        figure = angle_rad * self.shown_in[1]
+        return f"{figure:.{2 if abs(figure) < 1 else 1}f}{' mm' if self.slides else '°'}"
 
 
 def by_board(sensors: Iterable[Sensor]) -> list[list[Sensor]]:

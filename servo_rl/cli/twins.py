@@ -63,6 +63,7 @@ def _tell_replayed(result: "ReplayResult") -> None:
         say(*(f"{what} left out of {path}: {count}." for what, count in counts.items() if count))
     if len(joints := result.replays.by_joint()) > 1:
         say("By joint: " + ", ".join(f"{name} {each.mae_deg:.3f}" for name, each in joints.items()) + ".")
+    say(*(f"{name}: {each.sensor.words(each.mae_rad)} of error." for name, each in result.sensors.items()))
     say(f"Mean absolute error: {result.mae_deg:.3f} degrees.")
 
 
@@ -73,6 +74,7 @@ def _payload_lines(payload_kg: float | None) -> list[str]:
 
 
 def _tell_identified(found: "Identified", stored: dict[str, "Stored"]) -> None:
+    from servo_rl.ui.bench_facts import passive_words
     from servo_rl.ui.results import say
 
     for files in dict.fromkeys(stored.values()):
@@ -95,4 +97,8 @@ def _tell_identified(found: "Identified", stored: dict[str, "Stored"]) -> None:
         if joints[0].twin and joints[0].twin.emulated:
             lines += ["The servo was emulated, so this twin is never used for a real one."]
         say(*(("  " if found.payload_kg is None else "") + line for line in lines))
+    for sensor in found.bench.sensors:
+        unseen = found.sensors_held_out.get(sensor.name)
+        error = f"{sensor.words(unseen.mae_rad)} of error on unseen motion" if unseen else "fitted"
+        say(f"{sensor.name}: {error}.", *(f"  {line}" for line in passive_words(sensor)))
     say(f"{found.servo_seconds:.0f} s under torque.", *found.advice)

@@ -13,7 +13,8 @@ NOISE_DEVIATIONS, NOISE_STEPS = 8, 3
 SPEED_MEMORY_S = 0.2
 LONGEST_REPEAT_S = 0.06  # for which a board may print an old measurement again
 JUMP_READINGS, JUMP_S = 3, 0.12  # a stray reading that lasts for both is a jump
-COUNTING_S, MOST_COUNTS = 0.6, 40
+COUNTING_S, MOST_COUNTS = 1.0, 30
+FRESH_SHARE = 0.6  # if fewer of its numbers ever differ from the one before, a sensor gives each measurement repeatedly
 
 
 class Leeway(NamedTuple):
@@ -44,7 +45,7 @@ class Track:
         jump: The size of a jump that has lasted, until someone clears it. The position has then followed it.
         beyond: The latest number's position, if that was far past the joint's ends.
         strays: How many readings were dropped.
-        rate_hz: How often the number has changed in the livelier stretches of late.
+        rate_hz: How often it has measured of late.
     """
 
     def __init__(self, sensor: Sensor) -> None:
@@ -55,7 +56,7 @@ class Track:
         self._speed = self._gap_s = 0.0
         self._changed_s = self._new_s = -math.inf
         self._last_number, self._changes, self._counted_s, self.rate_hz = math.nan, 0, -math.inf, 0.0
-        self._rates_hz: deque[float] = deque(maxlen=MOST_COUNTS)
+        self._numbers, self._counts = 0, deque[tuple[float, float]](maxlen=MOST_COUNTS)
         self._stray: _Stray | None = None
 
     def expect(self, position: float) -> None:
@@ -95,11 +96,13 @@ class Track:
 
     def _count_changes(self, numbers: Sequence[float], now_s: float) -> None:
         self._changes += sum(now != before for before, now in pairwise([self._last_number, *numbers]))
-        self._last_number = numbers[-1] if numbers else self._last_number
+        self._last_number, self._numbers = numbers[-1] if numbers else self._last_number, self._numbers + len(numbers)
         if numbers and (elapsed_s := now_s - self._counted_s) >= COUNTING_S:
-            self._rates_hz.append(self._changes / elapsed_s)
-            self.rate_hz = sorted(self._rates_hz)[3 * len(self._rates_hz) // 4]
-            self._changes, self._counted_s = 0, now_s
+            self._counts.append((self._changes / elapsed_s, self._numbers / elapsed_s))
+            changes_hz, numbers_hz = (sorted(each) for each in zip(*self._counts, strict=True))
+            lively_hz, usual_hz = changes_hz[len(changes_hz) * 7 // 8], numbers_hz[len(numbers_hz) // 2]
+            self.rate_hz = usual_hz if lively_hz > FRESH_SHARE * usual_hz else lively_hz
+            self._changes, self._numbers, self._counted_s = 0, 0, now_s
 
     def _follow_stray(self, stray: _Stray, newest: float, now_s: float) -> float | None:
         """The way to the newest reading, if that is now to be believed."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from servo_rl.backend import Array, PassiveReading, Reading
 from servo_rl.bench import Bench
-from servo_rl.bench.sensor import Sensor, by_board
+from servo_rl.bench.sensor import CALIBRATE, Sensor, by_board
 from servo_rl.driver.sensor_freeze import FreezeCheck
 from servo_rl.driver.sensor_sources import Board, BoardPort, Source
 from servo_rl.driver.sensor_track import Track
@@ -20,7 +20,6 @@ BOOT_S = 8.0  # many boards restart when their port opens, and a camera takes a 
 WATCH_S, LOOK_S, FIRST_READINGS = 0.3, 0.02, 3
 SILENT_S, SILENT_READINGS = 0.4, 3  # it takes both
 LONGEST_STEP_S = 0.1
-CALIBRATE = "`servo-rl calibrate --sensor`"
 
 
 class Sensors:

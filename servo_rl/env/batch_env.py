@@ -113,5 +113,5 @@ class BatchEnv:
         if self.recording is not None:
             self.recording.append(self.reading)
         goal_rad = self.task.whole_pose(self.task.goal_rad)
-        self._motion.report(self.reading.angle_rad, goal_rad, simulated=self.reading.supply_v is None)
+        self._motion.report(self.reading, goal_rad, simulated=self.reading.supply_v is None)
         return self.reading

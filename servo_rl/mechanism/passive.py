@@ -40,6 +40,21 @@ def link_terms(mechanism: Mechanism, joint: int) -> tuple[float, float, float]:
     return float(mass_kg), length_m, float(mass_kg * length_m**2 + axis @ tensor_kg_m2 @ axis + rotor_kg_m2)
 
 
+def resized(passive: Passive, size: float, slides: bool) -> Passive:
+    """With the same mass and shape, and `size` times as long. A slide has no length, and resists that much more."""
+    return passive._replace(
+        length_m=passive.length_m * size, inertia_kg_m2=passive.inertia_kg_m2 * size ** (1 if slides else 2)
+    )
+
+
+def size_of(passive: Passive, other: Passive, slides: bool) -> float:
+    """The size at which `other` would move as `passive` does."""
+    slowness = [
+        each.inertia_kg_m2 / (each.mass_kg * (1.0 if slides else each.length_m) + TRACE) for each in (passive, other)
+    ]
+    return slowness[0] / slowness[1]
+
+
 def set_passive(mechanism: Mechanism, masses: Masses, passives: NDArray[np.void]) -> None:
     """Give the passive links of `masses`, whose arrays are [rigs, joints, ...], the PASSIVE records [rigs, sensors].
 

@@ -48,7 +48,7 @@ class Start(NamedTuple):
 
 _HEADER = np.dtype(
     [
-        *((name, np.float64) for name in (*LoopSettings._fields, *Start._fields, "profile_rad")),
+        *((name, np.float64) for name in (*LoopSettings._fields, *Start._fields, "profile_rad", "yielding_kg_m2")),
         ("load", np.float64, len(Load._fields)),
         *((name, np.int64) for name in ("names_load", "steps", "samples")),
     ]
@@ -67,7 +67,7 @@ class LogInputs(NamedTuple):
     """All that a rollout may know of some logs, laid end to end: headers, first samples, commands and sample times."""
 
     headers: NDArray[np.void]
-    commands: Array  # [steps, (mode, setpoint, effort cap)]
+    commands: Array  # [steps, (mode, setpoint, effort cap, push)]
     times_s: Array
 
 
@@ -119,7 +119,8 @@ def steps_of(log: Log) -> int:
 
 def _header(log: Log, start: Start, commands: Array, samples: int) -> tuple[Any, ...]:
     goal_rad = commands[0, 1] if log.start_goal_rad is None else log.start_goal_rad
-    return (*settings_of(log), *start, goal_rad, log.load or Load(), bool(log.load), len(commands), samples)
+    load = log.yielding_kg_m2, log.load or Load(), bool(log.load)
+    return (*settings_of(log), *start, goal_rad, *load, len(commands), samples)
 
 
 def _commands(log: Log) -> Array:
@@ -139,7 +140,8 @@ def _commands(log: Log) -> Array:
         stride_rad = log.profile_speed_rad_s * STEP_S
         shares = stride_rad / np.maximum(np.abs(np.diff(at_edges)), stride_rad)
         setpoints = at_edges[:-1] + shares * (setpoints - at_edges[:-1])
-    return np.column_stack([modes, setpoints, means(log.effort_cap)])
+    push_nm = np.zeros(len(modes)) if log.push_nm is None else means(log.push_nm)
+    return np.column_stack([modes, setpoints, means(log.effort_cap), push_nm])
 
 
 def _lane_code(_typing: Any, block: Any, column: Any) -> Any:
@@ -179,6 +181,7 @@ def _predict(
             for row in range(_STATE_ROW, len(block)):
                 block[row, column] = 0.0
             lane = _lane(block, column)
+            lane.inertia_kg_m2 = max(lane.inertia_kg_m2 - header.yielding_kg_m2, 0.0)
             waited_s = max(lane.delay_s, 0.0)
             lane.angle_rad = trace_rad[0, column] = _coasted_rad(header, waited_s)
             lane.speed_rad_s = header.speed_rad_s + header.acceleration_rad_s2 * waited_s
@@ -228,7 +231,7 @@ def _weigh(block: Array, felt: Array, amounts: Array, at_start: bool) -> None:
 
 @inline
 def _step(block: Array, header: Any, commands: Array, step: int, coupled: Any) -> None:
-    mode, setpoint, effort_cap = commands[step, 0], commands[step, 1], commands[step, 2]
+    mode, setpoint, effort_cap, push_nm = commands[step, 0], commands[step, 1], commands[step, 2], commands[step, 3]
     firmware = LoopSettings(
         mode, header.p_gain, header.i_gain, header.d_gain, header.profile_speed_rad_s,
         header.profile_acceleration_rad_s2, header.supply_v, header.senses_supply_current, 0.0, 0.0,
@@ -237,7 +240,7 @@ def _step(block: Array, header: Any, commands: Array, step: int, coupled: Any) -
         lane = _lane(block, column)
         lane.setpoint, lane.effort_cap = setpoint, effort_cap
         if coupled is None:
-            speed_rad_s = lever_speed(lane, firmware, lane, lane, lane.angle_rad, lane.speed_rad_s, 0.0, STEP_S)
+            speed_rad_s = lever_speed(lane, firmware, lane, lane, lane.angle_rad, lane.speed_rad_s, push_nm, STEP_S)
         else:
             speed_rad_s = _coupled_speed(lane, firmware, coupled[0], coupled[1])
         lane.speed_rad_s = clip(speed_rad_s, RUNAWAY_RAD_S)

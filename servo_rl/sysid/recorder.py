@@ -19,6 +19,7 @@ from servo_rl.recording import Log, logs_from
 from servo_rl.servos.control import MODES, Control
 from servo_rl.sysid import excitation
 from servo_rl.sysid.excitation import Move
+from servo_rl.sysid.passive.excitation import ROLLING_S, SWINGING_S, Goal, Rolling, swinging, tilted_slide
 from servo_rl.sysid.rig.tour import Route, Tour, moves_together
 from servo_rl.sysid.store import LogKind
 from servo_rl.sysid.supply import SupplyWatch
@@ -42,6 +43,7 @@ class Phase(NamedTuple):
     control: Control
     fitted_s: float
     held_out_s: float
+    for_sensors: bool = False  # whether the motions that reveal passive joints come on top
 
 
 class Recorder:
@@ -101,16 +103,38 @@ class Recorder:
     def _record_in_turn(self, phase: Phase) -> None:
         """While one joint moves the others are held at zero, the pose for which a `Load` is defined."""
         joints = self._bench.joints
-        self._played_s, self._planned_s = 0.0, len(joints) * (phase.fitted_s + phase.held_out_s)
+        turns_s = sum(seconds for index in range(len(joints)) for _, seconds, _ in self._turn(index, phase))
+        self._played_s, self._planned_s = 0.0, turns_s
         for index in range(len(joints)):
             self._go_to(np.where(np.arange(len(joints)) == index, self._reading.angle_rad[0], self._parked_rad))
-            fitted, held_out = self._moves(index, phase)
-            self.fitted += self._play_alone(index, fitted, phase.fitted_s, "fitted")
-            if phase.held_out_s:
-                self.held_out += self._play_alone(index, held_out, phase.held_out_s, "held-out")
+            for move, seconds, kind in self._turn(index, phase):
+                if seconds:
+                    logs = self.fitted if kind == "fitted" else self.held_out
+                    logs += self._play_alone(index, move, seconds, kind)
+
+    def _turn(self, index: int, phase: Phase) -> list[tuple[Move, float, LogKind]]:
+        """One joint's moves, and how long each takes."""
+        bench, (fitted, held_out), fitted_s = self._bench, self._moves(index, phase), phase.fitted_s
+        if tilted_slide(bench, index):  # its own moves would throw the ball from end to end
+            rolling = (Rolling(bench, index, lively=True, skipped_s=skipped_s) for skipped_s in (0.0, 3.0))
+            fitted, held_out = (self._towards(index, goal) for goal in rolling)
+            fitted_s += ROLLING_S * phase.for_sensors
+        turn: list[tuple[Move, float, LogKind]] = [
+            (fitted, fitted_s, "fitted"),
+            (held_out, phase.held_out_s, "held-out"),
+        ]
+        if phase.for_sensors and (swing := swinging(bench, index, float(self._reading.angle_rad[0, index]))):
+            turn.insert(0, (self._towards(index, swing), SWINGING_S, "fitted"))
+        return turn
+
+    def _towards(self, index: int, goal: Goal) -> Move:
+        joint, holding_nm = self._bench.joints[index], float(self._bench.mechanism.holding_nm(self._parked_rad)[index])
+        return lambda time_s, *state: self._hold(joint, goal(time_s, self._reading), holding_nm)(time_s, *state)
 
     def _play_alone(self, index: int, move: Move, seconds: float, kind: LogKind) -> list[Log]:
         moves = self._holding(self._parked_rad)
+        for other in (other for other in range(len(moves)) if tilted_slide(self._bench, other)):
+            moves[other] = self._towards(other, Rolling(self._bench, other, lively=False))
         moves[index] = move
         if self._reading.speed_rad_s[0, index]:  # a log cannot show a command that is still on its way
             self._reading = self._backend.reset()
@@ -170,7 +194,7 @@ class Recorder:
         self._reading = self._backend.step(request)
         self.supply.observe(self._reading, self._mode)
         goal_rad = request if self._mode.sets_angle else self._reading.angle_rad
-        self._motion.report(self._reading.angle_rad, goal_rad)
+        self._motion.report(self._reading, goal_rad)
         return [*resumed, self._reading]
 
     def _holding(self, pose_rad: list[float]) -> list[Move]:

@@ -13,7 +13,7 @@ import tomlkit
 
 from servo_rl.bench import Bench, Joint
 from servo_rl.bench.file import load_bench
-from servo_rl.bench.twin import load_any_twin, save_twin
+from servo_rl.bench.twin import RigTwin, Twin, load_any_twin, save_twin
 from servo_rl.errors import SetupError
 from servo_rl.files import read_text, write_atomically
 from servo_rl.recording import Log, save_log
@@ -62,8 +62,7 @@ class TwinStore:
             save_twin(bench.rig_twin, paths[bench.joints[0].name])
             return dict.fromkeys(paths, self._enter(bench.joints[0], paths[bench.joints[0].name]))
         for joint in bench.joints:  # all of them first, in case the bench file fails
-            assert joint.twin
-            save_twin(joint.twin, paths[joint.name])
+            save_twin(with_sensor_twins(bench, joint), paths[joint.name])
         return {joint.name: self._enter(joint, paths[joint.name]) for joint in bench.joints}
 
     def how_to_fit(self) -> list[str]:
@@ -138,8 +137,15 @@ def store_twins(bench: Bench, fitted: Sequence[Log], held_out: Sequence[Log], fo
     return store.keep_twins(bench)
 
 
+def with_sensor_twins(bench: Bench, joint: Joint) -> Twin | RigTwin:
+    """A servo's twin as its file has it: with those of the bench's sensors, if there are any."""
+    assert joint.twin
+    sensors = {sensor.name: sensor.twin for sensor in bench.sensors if sensor.twin}
+    return RigTwin({joint.name: joint.twin}, joint.twin.mae_deg, sensors) if sensors else joint.twin
+
+
 def fit_command(bench: Bench, logs_path: Path, twin_path: Path) -> str:
-    rig = ["--bench", str(bench.path or "BENCH")] if moves_together(bench) else []
+    rig = ["--bench", str(bench.path or "BENCH")] if moves_together(bench) or bench.sensors else []
     return shlex.join(["servo-rl", "fit", str(logs_path), *rig, "--out", str(twin_path)])
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from servo_rl.bench import Bench, Joint
+from servo_rl.bench.sensor import Sensor
 
 
 def rig_facts(bench: Bench) -> dict[str, Any]:
@@ -15,6 +16,34 @@ def rig_facts(bench: Bench) -> dict[str, Any]:
 def servo_facts(bench: Bench) -> dict[str, dict[str, Any]]:
     """By name."""
     return {joint.name: _facts_of(joint) for joint in bench.joints}
+
+
+def sensor_facts(bench: Bench) -> dict[str, dict[str, Any]]:
+    """By the name of each passive joint."""
+    return {sensor.name: _sensor_facts(sensor) for sensor in bench.sensors}
+
+
+def passive_words(sensor: Sensor) -> list[str]:
+    facts = _sensor_facts(sensor)
+    return [
+        f"Inertia about {facts['inertia']}, friction {facts['friction']}.".replace("²", "2"),
+        f"Its sensor: {facts['rate']}, {facts['delay']} late, {facts['noise']} of noise.",
+    ]
+
+
+def _sensor_facts(sensor: Sensor) -> dict[str, Any]:
+    known, twin = sensor.known, sensor.twin
+    inertia, force, speed = ("kg", "N", "m/s") if sensor.slides else ("kg m²", "N m", "rad/s")
+    return {
+        "zero": sensor.zero,
+        "scale": sensor.scale,
+        "inertia": f"{known.inertia_kg_m2:.3g} {inertia}",
+        "friction": f"{known.coulomb_nm:.2g} {force} and {known.viscous_nm_s:.2g} {force} for each {speed}",
+        "rate": f"{known.rate_hz:.0f} Hz",
+        "delay": f"{1000 * known.delay_s:.0f} ms",
+        "noise": sensor.words(known.noise_rad),
+        "twin": twin and f"{sensor.words(twin.mae_rad)} off{', emulated' if twin.emulated else ''}",
+    }
 
 
 def _facts_of(joint: Joint) -> dict[str, Any]:

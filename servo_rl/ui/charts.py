@@ -156,20 +156,17 @@ def beside_stock(comparison: Comparison, bench: Bench) -> Chart:
     return episodes(goal_deg, {"policy": policy_deg, "stock controller": stock_deg}, joints, step_s)
 
 
-def twin_fit(time_s: Sequence[float], measured_deg: Sequence[float], simulated_deg: Sequence[float]) -> Chart:
-    return twin_fits({"angle": {"time_s": time_s, "measured_deg": measured_deg, "simulated_deg": simulated_deg}})
-
-
 def twin_fits(fits: Mapping[str, Mapping[str, Sequence[float]]]) -> Chart:
-    """By name, the arguments of `twin_fit`."""
+    """By name: `time_s`, and `measured_deg` and `simulated_deg`, or the same in `_mm`."""
     figure, flat = _figure(2 * len(fits), height_in=1 + 2.6 * len(fits), sharex=True, height_ratios=(2, 1) * len(fits))
     for (name, fit), angle, error in zip(fits.items(), flat[::2], flat[1::2], strict=True):
-        angle.plot(fit["time_s"], fit["measured_deg"], label="measured", **LINES[0])
-        angle.plot(fit["time_s"], fit["simulated_deg"], label="twin", **LINES[1])
-        angle.set(ylabel=_literal(f"{name} (°)"))
-        error_deg = np.subtract(fit["simulated_deg"], fit["measured_deg"])
-        error.plot(fit["time_s"], error_deg, color=REFERENCE["color"], linewidth=1)
-        error.set(ylabel="twin's error (°)")
+        key, unit = ("mm", "mm") if "measured_mm" in fit else ("deg", "°")
+        measured, simulated = fit[f"measured_{key}"], fit[f"simulated_{key}"]
+        angle.plot(fit["time_s"], measured, label="measured", **LINES[0])
+        angle.plot(fit["time_s"], simulated, label="twin", **LINES[1])
+        angle.set(ylabel=_literal(f"{name} ({unit})"))
+        error.plot(fit["time_s"], np.subtract(simulated, measured), color=REFERENCE["color"], linewidth=1)
+        error.set(ylabel=f"twin's error ({unit})")
     flat[-1].set(xlabel="time (s)")
     return _with_legend(figure, flat[0])
 

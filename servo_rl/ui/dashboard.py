@@ -17,7 +17,16 @@ from servo_rl.ui.panels import FAINT, OURS, Drawing, learning_panels, motion_pan
 from servo_rl.ui.plain import LEVEL_WORDS
 from servo_rl.ui.plot import TextLine
 from servo_rl.ui.status import RECENT_ENTRIES, RunStatus
-from servo_rl.ui.words import clock, duration, error_words, loop_words, printable, success_words
+from servo_rl.ui.words import (
+    clock,
+    duration,
+    error_words,
+    loop_words,
+    position_words,
+    printable,
+    sensor_words,
+    success_words,
+)
 
 KEY, FAULT = Style(bold=True, reverse=True), Style(color="red", bold=True)
 BANNERS = {
@@ -26,7 +35,7 @@ BANNERS = {
     "unknown": Style(color="red", reverse=True, bold=True),
 }
 LEVEL_STYLES = {"info": None, "warning": WARNING, "fault": FAULT}
-TOP_DOWN = ("banner", "alerts", "stage", "plots", "angles", "servos", "loop", "recent", "gap", "keys")
+TOP_DOWN = ("banner", "alerts", "stage", "plots", "angles", "servos", "sensors", "loop", "recent", "gap", "keys")
 FULL_COLUMNS = 78  # below this, the short wordings are used
 PLOT_COLUMNS, PLOT_ROWS = 39, 7  # the least that a plot needs
 
@@ -61,6 +70,7 @@ def _layout(status: RunStatus, hints: dict[str, str], columns: int, rows: int) -
     keep("stage", _stage(status, columns))
     keep("servos", joint_table(status, columns) if status.is_arm else _servos(status, columns))
     keep("loop", _loop(status, columns))
+    keep("sensors", _sensors(status, columns))
     keep("plots", _plots(status, columns, room() - max(3, rows // 6)))
     keep("angles", [] if kept["plots"] else _angles(status))
     keep("recent", _recent(list(status.recent), columns, room()))
@@ -140,6 +150,18 @@ def _servo_in_brief(servo: ServoHealth, columns: int) -> TextLine:
     ]
     name = shortened(printable(servo.name), max(columns - Segment.get_line_length(figures) - 1, 5))
     return [Segment(f" {name}", BOLD), *figures]
+
+
+def _sensors(status: RunStatus, columns: int) -> list[TextLine]:
+    """A simulator's have a position, and no health."""
+    figures = {each.name: [f"at {position_words(each)}"] for each in status.motion[-1].sensed} if status.motion else {}
+    for name, health in status.sensors.items():
+        figures[name] = figures.get(name, []) + sensor_words(health)
+    gap = "   " if columns >= FULL_COLUMNS else " "
+    return [
+        [Segment(f" {shortened(printable(name), 14)}", BOLD), Segment(gap + gap.join(words))]
+        for name, words in figures.items()
+    ]
 
 
 def _loop(status: RunStatus, columns: int) -> list[TextLine]:

@@ -13,7 +13,7 @@ from rich.text import Text
 from servo_rl.events import Motion, Score, Trial
 from servo_rl.ui.plot import Plot, TextLine
 from servo_rl.ui.status import SIMULATORS, RunStatus
-from servo_rl.ui.words import error_words, printable, success_words
+from servo_rl.ui.words import error_words, position_words, printable, success_words, within_a_turn
 
 OURS, GOAL, LIMIT, FAINT = Style(color="cyan"), Style(color="yellow"), Style(color="red"), Style(dim=True)
 LABEL_COLUMNS = 7
@@ -29,7 +29,12 @@ def motion_panels(status: RunStatus) -> list[Drawing]:
     if not status.motion:
         return []
     joints = [status.chosen_joint] if status.is_arm else range(len(status.motion[-1].names))
-    return [partial(_angle, list(status.motion), joint, is_simulated(status)) for joint in joints]
+    passive = range(0 if status.is_arm else len(status.motion[-1].sensed))
+    motion, simulated = list(status.motion), is_simulated(status)
+    return [
+        *(partial(_passive, motion, index, simulated) for index in passive),
+        *(partial(_angle, motion, joint, simulated) for joint in joints),
+    ]
 
 
 def is_simulated(status: RunStatus) -> bool:
@@ -49,10 +54,27 @@ def _within_a_turn(angle_deg: float, goal_deg: float) -> float:
     return (angle_deg - goal_deg + 270) % 360 + goal_deg - 270
 
 
-def _angle(motion: Sequence[Motion], joint: int, simulated: bool, columns: int, rows: int) -> Panel:
-    last, window = motion[-1], max(2 * (columns - BORDER - LABEL_COLUMNS), 100)
+def _latest(motion: Sequence[Motion], columns: int) -> tuple[Sequence[Motion], list[float]]:
+    """Those that a panel has room for, and their places across it."""
+    window = max(2 * (columns - BORDER - LABEL_COLUMNS), 100)
     shown = motion[-window:]
-    times = [1 - age / (window - 1) for age in reversed(range(len(shown)))]
+    return shown, [1 - age / (window - 1) for age in reversed(range(len(shown)))]
+
+
+def _passive(motion: Sequence[Motion], index: int, simulated: bool, columns: int, rows: int) -> Panel:
+    last, (shown, times) = motion[-1].sensed[index], _latest(motion, columns)
+    positions, turns = [within_a_turn(each.sensed[index]) for each in shown], last.unit == "deg" and not last.ends
+    low, high = (last.rest - 90, last.rest + 270) if turns else last.ends or (min(positions), max(positions))
+    plot = _plot(columns, rows, low, high)
+    for tick in (last.rest, last.rest + 180) if turns else ((low + high) / 2, low, high):
+        plot.label(tick, f"{tick:.0f}{'°' if last.unit == 'deg' else 'mm'}")
+    plot.curve(list(zip(times, positions, strict=True)), OURS, 180 if turns else math.inf)
+    legend = Text(f"⠒⠒ sensor {position_words(last):>7}", OURS)
+    return _panel(plot.lines(LABEL_COLUMNS), last.name + (", simulated" if simulated else ""), legend)
+
+
+def _angle(motion: Sequence[Motion], joint: int, simulated: bool, columns: int, rows: int) -> Panel:
+    last, (shown, times) = motion[-1], _latest(motion, columns)
     angles, goal_deg = [each.angle_deg[joint] for each in shown], last.goal_deg[joint]
     limits = last.range_deg[joint]
     low, high = limits or (goal_deg - 270, goal_deg + 90)

@@ -2,7 +2,7 @@
 
 from servo_rl import events
 from servo_rl.ui.status import RunStatus
-from servo_rl.ui.words import error_words, loop_words, success_words, trial_words
+from servo_rl.ui.words import error_words, loop_words, position_words, sensor_words, success_words, trial_words
 
 STATUS_EVERY_S = 5.0
 LEVEL_WORDS = {"info": "", "warning": "Warning: ", "fault": "FAULT: "}
@@ -72,6 +72,9 @@ def status_line(status: RunStatus) -> str:
         parts.append([f"{score.steps:,} steps", success_words(score), error])
     if status.torque.danger == "live":
         parts += _servo_parts(status)
+        sensed = status.motion[-1].sensed if status.motion else []
+        parts.append([f"{each.name} at {position_words(each, ' deg')}" for each in sensed])
+        parts += [[f"sensor of {name}", *sensor_words(each)] for name, each in status.sensors.items()]
     return " | ".join(", ".join(filter(None, part)) for part in parts if any(part))
 
 

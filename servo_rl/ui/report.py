@@ -27,11 +27,11 @@ from servo_rl.policy import Policy
 from servo_rl.policy.file import FILE_NAME as POLICY_FILE
 from servo_rl.policy.file import load_policy, stages_of
 from servo_rl.ui import charts
-from servo_rl.ui.bench_facts import rig_facts, servo_facts
+from servo_rl.ui.bench_facts import rig_facts, sensor_facts, servo_facts
 from servo_rl.ui.history import History
 from servo_rl.ui.results import PLACES, SIMULATED, error_texts, only_rival_simulated, verdict
 from servo_rl.ui.status import BACKEND_WORDS
-from servo_rl.ui.words import duration, loop_words, printable
+from servo_rl.ui.words import duration, loop_words, printable, sensor_words
 from servo_rl.workflows.run_folder import RunFolder
 
 FORMAT_VERSION = 1
@@ -134,8 +134,9 @@ class _Run:
 
     @property
     def bench_facts(self) -> dict[str, Any]:
-        """Those of the rig, and then each servo's under its name."""
-        return {"rig": rig_facts(self.bench), "servos": servo_facts(self.bench)} if self.bench else {}
+        """Those of the rig, and then each servo's and sensor's under its name."""
+        parts = {"rig": rig_facts, "servos": servo_facts, "sensors": sensor_facts}
+        return {name: facts(self.bench) for name, facts in parts.items()} if self.bench else {}
 
     @property
     def cost(self) -> dict[str, float]:
@@ -148,7 +149,7 @@ class _Run:
         keys = ("command", "task", "own_task", "backend", "control", "algo", "seed", "goal_deg", "settings", "versions")
         facts = self.bench_facts
         return dict(_flattened({key: self.record.get(key) for key in keys} | facts.get("rig", {}))) | dict(
-            _flattened(facts.get("servos"))
+            _flattened(facts.get("servos", {}) | facts.get("sensors", {}))
         )
 
     @property
@@ -234,7 +235,7 @@ def _stock_note(evaluation: Mapping[str, Any], rival: str = "stock") -> str:
 
 
 def _twin_chart(fit: Mapping[str, Any]) -> str:
-    return _data_url(charts.twin_fit(fit["time_s"], fit["measured_deg"], fit["simulated_deg"]))
+    return _data_url(charts.twin_fits({"position" if "measured_mm" in fit else "angle": fit}))
 
 
 def _data_url(figure: Figure) -> str:
@@ -285,6 +286,7 @@ def _template() -> jinja2.Template:
         "figure": _figure,
         "heading": _heading,
         "loop_words": loop_words,
+        "sensor_words": sensor_words,
         "flattened": _flattened,
         "moment": lambda at_s: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at_s)),
         "percent": lambda fraction: f"{fraction:.0%}",

@@ -38,6 +38,7 @@ class RunStatus:
     ended: events.Ended | None = None
     fault: str = ""
     servos: dict[str, events.ServoHealth] = field(default_factory=dict)
+    sensors: dict[str, events.SensorHealth] = field(default_factory=dict)
     scores: list[events.Score] = field(default_factory=list)
     motion: deque[events.Motion] = field(default_factory=lambda: deque(maxlen=MOTION_SAMPLES))
     trials: deque[events.Trial] = field(default_factory=lambda: deque(maxlen=CURVE_POINTS))
@@ -50,11 +51,13 @@ class RunStatus:
     def take(self, event: events.Event) -> None:
         match event:
             case events.Motion():
-                if self.motion and self.motion[-1].names != event.names:
+                if self.motion and _joints_of(self.motion[-1]) != _joints_of(event):
                     self.motion.clear()
                 self.motion.append(event)
             case events.ServoHealth():
                 self.servos[event.name] = event
+            case events.SensorHealth():
+                self.sensors[event.name] = event
             case events.LoopHealth():
                 self.loop = event
             case events.State(torque="none") if self.state:  # a simulator's word says nothing of the servo
@@ -188,3 +191,7 @@ class RunStatus:
             steps = [score.steps for score in self.scores]
             del self.scores[min(range(1, len(steps) - 1), key=lambda index: steps[index + 1] - steps[index - 1])]
         self.scores.append(event)
+
+
+def _joints_of(motion: events.Motion) -> list[str]:
+    return motion.names + [each.name for each in motion.sensed]

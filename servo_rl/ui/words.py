@@ -3,7 +3,7 @@
 import time
 
 from servo_rl.errors import shortened
-from servo_rl.events import LoopHealth, Score, Trial
+from servo_rl.events import LoopHealth, Score, Sensed, SensorHealth, Trial
 
 LONGEST_TEXT = 2000  # characters
 MANY_EPISODES = 100
@@ -25,6 +25,21 @@ def duration(seconds: float) -> str:
 
 def clock(at_s: float) -> str:
     return time.strftime("%H:%M:%S", time.localtime(at_s))
+
+
+def sensor_words(sensor: SensorHealth) -> list[str]:
+    return [f"{sensor.rate_hz:.0f} readings/s", f"{sensor.strays:,} stray"]
+
+
+def position_words(sensed: Sensed, degrees: str = "°") -> str:
+    return f"{within_a_turn(sensed):.1f}{degrees if sensed.unit == 'deg' else ' mm'}"
+
+
+def within_a_turn(sensed: Sensed) -> float:
+    """A pendulum's angle, cut where it is neither hanging nor upright."""
+    if sensed.ends or sensed.unit != "deg":
+        return sensed.position
+    return (sensed.position - sensed.rest + 90) % 360 + sensed.rest - 90
 
 
 def loop_words(loop: LoopHealth) -> list[str]:

@@ -1,20 +1,23 @@
 """`fit` and `replay`: make a twin from logs, and score one on them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from servo_rl.bench import Bench
+from servo_rl.bench.sensor import Sensor
 from servo_rl.bench.twin import RigTwin, Twin, load_any_twin, save_twin
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Progress, Stage, Started
-from servo_rl.recording import Recording
+from servo_rl.recording import Log, Recording
 from servo_rl.sysid.fit import OnProgress
 from servo_rl.sysid.logs.facts import Facts
 from servo_rl.sysid.logs.read import read_logs, read_recordings
+from servo_rl.sysid.passive.fit import SensorReplay, fit_sensors, replay_sensors
+from servo_rl.sysid.passive.path import with_passive_push
 from servo_rl.sysid.replay import Replay, Replays, replay
 from servo_rl.sysid.rig.checks import findings_after, findings_before
 from servo_rl.sysid.rig.fit import fit_rig, is_rig
@@ -42,6 +45,7 @@ class ReplayResult(Result):
 
     paths: list[Path]
     replays: Replays
+    sensors: dict[str, SensorReplay] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(mae_deg={self.mae_deg:.3f} on {len(self.paths)} logs)"
@@ -55,7 +59,9 @@ class ReplayResult(Result):
         """Measured against simulated."""
         from servo_rl.ui.charts import twin_fits
 
-        return twin_fits({name or "angle": own.curves() for name, own in self.replays.by_joint().items()})
+        return twin_fits(
+            {name or "angle": own.curves() for name, own in (self.replays.by_joint() | self.sensors).items()}
+        )
 
     def figures(self) -> dict[str, Any]:
         each = self.replays.each
@@ -65,6 +71,7 @@ class ReplayResult(Result):
             "joints": {name: own.mae_deg for name, own in self.replays.by_joint().items() if name},
             "failed_reads": sum(own.failed_reads for own in each),
             "skipped_lines": sum(own.skipped_lines for own in each),
+            **sensor_figures([own.sensor for own in self.sensors.values()], self.sensors, "mae"),
         }
 
 
@@ -89,7 +96,7 @@ class FitResult(ReplayResult):
     @property
     def payload_kg(self) -> float | None:
         """What a rig's tip carries beyond its description."""
-        return self.twin.payload_kg if isinstance(self.twin, RigTwin) else None
+        return self.twin.payload_kg if isinstance(self.twin, RigTwin) and len(self.twin.servos) > 1 else None
 
     def figures(self) -> dict[str, Any]:
         rig = {} if self.payload_kg is None else {"payload_kg": self.payload_kg, "obstructed_s": self.obstructed_s}
@@ -104,6 +111,7 @@ class _Fitted(NamedTuple):
     replays: Replays
     findings: list[Finding]
     obstructed_s: float = 0.0
+    sensors: Mapping[str, SensorReplay] = {}
 
 
 def fit(source: LogSource, out: Path, seed: int, event_bus: EventBus, *, force: bool) -> FitResult:
@@ -122,15 +130,23 @@ def fit(source: LogSource, out: Path, seed: int, event_bus: EventBus, *, force: 
     if bench := source.bench:
         recordings = _recordings(source, bench, out)
         event_bus.emit(Stage("fit the twin"))
+        bench, doubts = fit_sensors(bench, _logs_in(recordings), seed)
+        _refuse_grave(doubts, force)
         if is_rig(bench):
             early = list(findings_before(bench, recordings))
             _refuse_grave(early, force)
             fitted = _fit_together(bench, recordings, seed, on_progress)
             fitted.findings[:0] = early
         else:
-            fitted = _fit_each(bench, recordings, seed, on_progress)
+            fitted = _fit_each(bench, _with_pushes(bench, recordings), seed, on_progress)
+        fitted.findings[:0] = doubts
+        fitted = _with_sensors(fitted, bench, recordings)
     else:
         logs = read_logs(source.paths, source.facts, out, source.servo)
+        if sensed := next((name for log in logs.values() for name in log.sensor_rates_hz), None):
+            raise SetupError(
+                f"The logs are of a rig with the passive joint {sensed!r}. Give its bench file with --bench."
+            )
         event_bus.emit(Stage("fit the twin"))
         twin, logs, findings = checked_fit(logs, seed, on_progress)
         fitted = _Fitted(twin, list(logs), _one_by_one(replay(twin, list(logs.values()))), findings)
@@ -140,6 +156,7 @@ def fit(source: LogSource, out: Path, seed: int, event_bus: EventBus, *, force: 
     return FitResult(
         paths=fitted.paths,
         replays=fitted.replays,
+        sensors=dict(fitted.sensors),
         twin=fitted.twin,
         out=out,
         earlier=earlier,
@@ -154,11 +171,22 @@ def replay_logs(given: Twin | RigTwin | Path, source: LogSource) -> ReplayResult
     if source.bench:
         bench = source.bench.with_twin(twin)
         recordings = _recordings(source, bench, twin_path)
-        return ReplayResult(paths=list(recordings), replays=_replay_bench(bench, recordings.values()))
+        replays = _replay_bench(bench, _with_pushes(bench, recordings).values())
+        return ReplayResult(
+            paths=list(recordings), replays=replays, sensors=replay_sensors(bench, _logs_in(recordings))
+        )
     if isinstance(twin, RigTwin):
         raise SetupError("This twin is of a whole rig. Give the bench file that it was fitted on with --bench.")
     logs = read_logs(source.paths, source.facts._replace(twin_model=twin.model), twin_path, source.servo)
     return ReplayResult(paths=list(logs), replays=_one_by_one(replay(twin, list(logs.values()))))
+
+
+def sensor_figures(sensors: Iterable[Sensor], replays: Mapping[str, SensorReplay], error_key: str) -> dict[str, Any]:
+    """For `--json`: what is known of each passive joint, and its twin's error. A rig that has none gets no key."""
+    figures = {sensor.name: sensor.known._asdict() for sensor in sensors}
+    for name, each in replays.items():
+        figures[name] |= each.figure(error_key)
+    return {"sensors": figures} if figures else {}
 
 
 def progress_of(event_bus: EventBus) -> OnProgress:
@@ -179,6 +207,29 @@ def _recordings(source: LogSource, bench: Bench, skip: Path | None) -> dict[Path
         if value is not None:
             raise SetupError(f"--{flag} is for the logs of one servo, and --bench is for a whole rig. Leave one out.")
     return read_recordings(source.paths, bench, facts, skip)
+
+
+def _logs_in(recordings: dict[Path, Recording]) -> list[Log]:
+    return [log for recording in recordings.values() for log in recording.values()]
+
+
+def _with_pushes(bench: Bench, recordings: dict[Path, Recording]) -> dict[Path, Recording]:
+    return {
+        path: {name: with_passive_push(bench, log) for name, log in recording.items()}
+        for path, recording in recordings.items()
+    }
+
+
+def _with_sensors(fitted: _Fitted, bench: Bench, recordings: dict[Path, Recording]) -> _Fitted:
+    """`bench` has its sensors' new twins."""
+    if not (twins := {sensor.name: sensor.twin for sensor in bench.sensors if sensor.twin}):
+        return fitted
+    twin = (
+        fitted.twin
+        if isinstance(fitted.twin, RigTwin)
+        else RigTwin({bench.joints[0].name: fitted.twin}, fitted.twin.mae_deg)
+    )
+    return fitted._replace(twin=replace(twin, sensors=twins), sensors=replay_sensors(bench, _logs_in(recordings)))
 
 
 def _fit_together(bench: Bench, recordings: dict[Path, Recording], seed: int, on_progress: OnProgress) -> _Fitted:

@@ -18,13 +18,15 @@ from servo_rl.events import Notice, Stage, Started
 from servo_rl.recording import Log, recordings
 from servo_rl.servos.control import MODES, Control
 from servo_rl.sysid.fit import OnProgress, fit_twin, unwatched
+from servo_rl.sysid.passive.fit import SensorReplay, fit_sensors, replay_sensors
+from servo_rl.sysid.passive.path import with_passive_push
 from servo_rl.sysid.recorder import KeepLog, Phase, Recorder
 from servo_rl.sysid.replay import Replay, replay
 from servo_rl.sysid.rig.fit import fit_rig
 from servo_rl.sysid.rig.replay import replay_rig
 from servo_rl.sysid.rig.tour import moves_together
 from servo_rl.sysid.store import Stored, TwinStore
-from servo_rl.workflows.fit import progress_of
+from servo_rl.workflows.fit import progress_of, sensor_figures
 from servo_rl.workflows.preflight import check_backend
 from servo_rl.workflows.result import Result
 
@@ -56,6 +58,11 @@ class Identified:
     servo_seconds: float  # under torque
     suggested_max_effort: float | None  # if the supply sagged
     advice: tuple[str, ...]
+    sensors_held_out: dict[str, SensorReplay] = field(default_factory=dict)
+
+    def curves(self) -> dict[str, dict[str, list[float]]]:
+        """By the name of each servo and passive joint, its unseen motion."""
+        return {name: each.curves() for name, each in (self.held_out | self.sensors_held_out).items()}
 
     @property
     def held_out_mae_deg(self) -> float:
@@ -110,13 +117,13 @@ class IdentifyResult(Result):
         return self.found
 
     def plot(self, *names: str) -> "Chart":
-        """Measured against simulated on the unseen motion, for these servos or else for all."""
+        """Measured against simulated on the unseen motion, for these joints or else for all."""
         from servo_rl.ui.charts import twin_fits
 
-        held_out = self._finished.held_out
-        if unknown := set(names) - held_out.keys():
-            raise SetupError(f"There is no twin of {min(unknown)!r}. {suggest(min(unknown), held_out)}")
-        return twin_fits({name: held_out[name].curves() for name in names or held_out})
+        curves = self._finished.curves()
+        if unknown := set(names) - curves.keys():
+            raise SetupError(f"There is no twin of {min(unknown)!r}. {suggest(min(unknown), curves)}")
+        return twin_fits({name: curves[name] for name in names or curves})
 
     def plot_path(self, name: str) -> Path:
         """The place for a picture of this servo's fit."""
@@ -124,8 +131,10 @@ class IdentifyResult(Result):
 
     def save_plots(self) -> None:
         """One beside each twin."""
-        for path in set(map(self.plot_path, self._finished.held_out)):
-            self.plot(*(name for name in self._finished.held_out if self.plot_path(name) == path)).save(path)
+        found = self._finished
+        for path in set(map(self.plot_path, found.held_out)):
+            servos = [name for name in found.held_out if self.plot_path(name) == path]
+            self.plot(*servos, *found.sensors_held_out).save(path)
 
     def figures(self) -> dict[str, Any]:
         if not (self.found and self.stored):
@@ -148,6 +157,7 @@ class IdentifyResult(Result):
             "suggested_max_effort": self.found.suggested_max_effort,
             "payload_kg": self.found.payload_kg,
             "servos": servos,
+            **sensor_figures(self.found.bench.sensors, self.found.sensors_held_out, "held_out_mae"),
             "emulated": self.emulated,
         }
 
@@ -204,13 +214,14 @@ def identify(
             advice.append(f"The recording in {phase.control} control was left out. {refusal}")
         # Fit after each phase: the shield drives the next one knowing the load.
         event_bus.emit(Stage("fit the twin"))
-        bench = fitted_bench(
+        bench, doubts = fitted_bench(
             bench, recorder.fitted, seed, rough=phase != phases[-1], on_progress=progress_of(event_bus)
         )
         event_bus.check()
     held_out = replays(bench, recorder.held_out)
     effort = recorder.supply.suggested_max_effort()
-    advice += _supply_advice(effort) + [
+    advice += doubts + _supply_advice(effort)
+    advice += [
         f"The twin of {name!r} is {each.mae_deg:.1f} degrees off on motion that it has not seen. Check that the load "
         "is rigid and fixed, and that no cable or stop touches it."
         for name, each in held_out.items()
@@ -218,9 +229,11 @@ def identify(
     ]
     for message in advice:
         event_bus.emit(Notice(message, "warning"))
-    return Identified(
-        bench, tuple(recorder.fitted), tuple(recorder.held_out), held_out, servo_seconds, effort, tuple(advice)
+    logs, sensors_held_out = (
+        (tuple(recorder.fitted), tuple(recorder.held_out)),
+        replay_sensors(bench, recorder.held_out),
     )
+    return Identified(bench, *logs, held_out, servo_seconds, effort, tuple(advice), sensors_held_out)
 
 
 def stale_twins(
@@ -230,8 +243,8 @@ def stale_twins(
     *,
     emulated: bool,
     keep_log: KeepLog | None = None,
-) -> dict[str, float]:
-    """Move each joint briefly. By name, the error in degrees of each twin that no longer explains its servo."""
+) -> dict[str, str]:
+    """Move each joint briefly. By name, the error of each twin that no longer explains its joint, the worst first."""
     event_bus.emit(Stage("check the twin"))
     control: Control = "pwm" if any(joint.continuous for joint in bench.joints) else "position"
     recorder = Recorder(bench, event_bus, emulated, keep_log)
@@ -242,7 +255,12 @@ def stale_twins(
         for joint in bench.joints
         if joint.twin
     }
-    return {name: error_deg for name, error_deg in errors_deg.items() if error_deg > allowed_deg[name]}
+    worst_first = sorted(errors_deg, key=errors_deg.__getitem__, reverse=True)
+    stale = {name: f"{errors_deg[name]:.1f}°" for name in worst_first if errors_deg[name] > allowed_deg[name]}
+    for name, each in replay_sensors(bench, recorder.fitted).items():
+        if (twin := each.sensor.twin) and each.mae_rad > STALE_RATIO * twin.mae_rad + each.noise_rad:
+            stale[name] = each.sensor.words(each.mae_rad)
+    return stale
 
 
 def fitted_bench(
@@ -253,14 +271,25 @@ def fitted_bench(
     rough: bool = False,
     from_twins: bool = False,
     on_progress: OnProgress = unwatched,
-) -> Bench:
-    """The bench with twins that are fitted to `logs`: afresh, or for a lever going on `from_twins` that it has."""
+) -> tuple[Bench, list[str]]:
+    """The bench with twins that are fitted to `logs`, and any doubts about its sensors'.
+
+    They are fitted afresh, or for a lever going on `from_twins` that it has.
+    """
     for joint in bench.joints:
         if not (joint.held and moves_together(bench)):
             _check_motion(joint, logs)
+    sensed, findings = fit_sensors(bench, logs, seed)
+    if not (grave := [finding.message for finding in findings if finding.grave]):
+        bench = sensed
+    elif not from_twins:
+        raise SetupError("\n".join(grave))
     if moves_together(bench):
-        return bench.with_twin(fit_rig(bench, recordings(logs), seed, on_progress).twin)
-    return replace(bench, joints=tuple(_fitted(joint, logs, seed, rough, from_twins) for joint in bench.joints))
+        joints = bench.with_twin(fit_rig(bench, recordings(logs), seed, on_progress).twin).joints
+    else:
+        logs = [with_passive_push(bench, log) for log in logs]
+        joints = tuple(_fitted(joint, logs, seed, rough, from_twins) for joint in bench.joints)
+    return replace(bench, joints=joints), [finding.message for finding in findings]
 
 
 def replays(bench: Bench, logs: Sequence[Log]) -> dict[str, Replay]:
@@ -268,6 +297,7 @@ def replays(bench: Bench, logs: Sequence[Log]) -> dict[str, Replay]:
     if moves_together(bench):
         _of(bench.joints[0], logs)
         return replay_rig(bench, recordings(logs)).by_joint()
+    logs = [with_passive_push(bench, log) for log in logs]
     return {joint.name: replay(joint.twin, _of(joint, logs)) for joint in bench.joints if joint.twin}
 
 
@@ -284,7 +314,10 @@ def _phases(bench: Bench, control: Control) -> list[Phase]:
         seconds.setdefault("pwm", OWN_MODE_STROKES_S if MODES[control].sets_duty else STROKES_S)
     seconds.setdefault(control, STROKES_S)
     share = ARM_SHARE if len(bench.joints) > 1 else 1.0
-    return [Phase(mode, share * each, share * HELD_OUT_S * (mode == control)) for mode, each in seconds.items()]
+    return [
+        Phase(mode, share * each, share * HELD_OUT_S * (mode == control), for_sensors=not number)
+        for number, (mode, each) in enumerate(seconds.items())
+    ]
 
 
 def _record(recorder: Recorder, backend: Backend, bench: Bench, phase: Phase, event_bus: EventBus) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from servo_rl.bench import Bench
 from servo_rl.bench.twin import save_twin
@@ -10,7 +11,7 @@ from servo_rl.events import Notice, Stage
 from servo_rl.recording import Log
 from servo_rl.servos.control import MODES, Control
 from servo_rl.sysid.rig.tour import moves_together
-from servo_rl.sysid.store import LogKind, TwinStore, fit_command, store_twins
+from servo_rl.sysid.store import LogKind, TwinStore, fit_command, store_twins, with_sensor_twins
 from servo_rl.workflows.fit import progress_of
 from servo_rl.workflows.identify import fitted_bench, identify, replays, stale_twins
 from servo_rl.workflows.run_folder import RunFolder
@@ -20,7 +21,8 @@ MOST_NAMED = 2
 
 
 def has_twins(bench: Bench) -> bool:
-    return all(joint.twin or joint.held for joint in bench.joints)
+    has_sensors = all(sensor.twin or not sensor.needed for sensor in bench.sensors)
+    return has_sensors and all(joint.twin or joint.held for joint in bench.joints)
 
 
 def check_twins_can_be_stored(bench: Bench, servo: BackendFactory) -> None:
@@ -67,7 +69,7 @@ class TwinUpkeep:
             self._identify()
             return
         self._event_bus.emit(Stage("refit the twin"))
-        refitted = fitted_bench(
+        refitted, _ = fitted_bench(
             self.bench, self.logs, self._seed, from_twins=True, on_progress=progress_of(self._event_bus)
         )
         if self._improves(refitted, self.logs):
@@ -79,7 +81,7 @@ class TwinUpkeep:
             return
         for joint in self.bench.joints:
             if joint.twin:
-                save_twin(joint.twin, self._folder.path / f"servo-{joint.id}.twin.json")
+                save_twin(with_sensor_twins(self.bench, joint), self._folder.path / f"servo-{joint.id}.twin.json")
 
     def how_to_fit(self) -> str:
         """For a run that ends early."""
@@ -89,8 +91,8 @@ class TwinUpkeep:
     def _are_stale(self) -> bool:
         """The load may have been changed since they were fitted."""
         stale = stale_twins(self.bench, self._servo, self._event_bus, emulated=self._emulated, keep_log=self._keep_log)
-        for name, error_deg in sorted(stale.items(), key=lambda each: -each[1])[:MOST_NAMED]:
-            text = f"The twin of {name!r} is {error_deg:.1f}° off: its servo or load has changed. Fitting a new one."
+        for name, error in list(stale.items())[:MOST_NAMED]:
+            text = f"The twin of {name!r} is {error} off: its servo or load has changed. Fitting a new one."
             self._event_bus.emit(Notice(text, "warning"))
         if stale:
             self.bench = self.bench.without_twins()
@@ -108,7 +110,11 @@ class TwinUpkeep:
         )
         if self._improves(found.bench, found.held_out_logs):
             self._take(found.bench, found.logs, found.held_out_logs)
-            fits = {name: {"held_out_mae_deg": each.mae_deg, **each.curves()} for name, each in found.held_out.items()}
+            fits: dict[str, Any] = {
+                name: {"held_out_mae_deg": each.mae_deg, **each.curves()} for name, each in found.held_out.items()
+            }
+            for name, each in found.sensors_held_out.items():
+                fits[name] = each.figure("held_out_mae") | each.curves()
             self._folder.update(twin_fit=fits)
             self.held_out_mae_deg = found.held_out_mae_deg
 
