@@ -18,7 +18,7 @@ from servo_rl.events import Notice, Stage, Started
 from servo_rl.recording import Log, recordings
 from servo_rl.servos.control import MODES, Control
 from servo_rl.sysid.fit import OnProgress, fit_twin, unwatched
-from servo_rl.sysid.passive.fit import SensorReplay, fit_sensors, replay_sensors
+from servo_rl.sysid.passive.fit import SensorReplay, changed_sensors, fit_sensors, replay_sensors
 from servo_rl.sysid.passive.path import with_passive_push
 from servo_rl.sysid.recorder import KeepLog, Phase, Recorder
 from servo_rl.sysid.replay import Replay, replay
@@ -257,10 +257,8 @@ def stale_twins(
     }
     worst_first = sorted(errors_deg, key=errors_deg.__getitem__, reverse=True)
     stale = {name: f"{errors_deg[name]:.1f}°" for name in worst_first if errors_deg[name] > allowed_deg[name]}
-    for name, each in replay_sensors(bench, recorder.fitted).items():
-        if (twin := each.sensor.twin) and each.mae_rad > STALE_RATIO * twin.mae_rad + each.noise_rad:
-            stale[name] = each.sensor.words(each.mae_rad)
-    return stale
+    changed = changed_sensors(bench, recorder.fitted)
+    return stale | {name: each.sensor.words(each.mae_rad) for name, each in changed.items()}
 
 
 def fitted_bench(

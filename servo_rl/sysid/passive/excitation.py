@@ -22,7 +22,7 @@ LEAST_SLOPE_M_S2 = 1.0  # for each radian of a servo that tilts a slide
 BALL_RAD_S, BALL_DAMPING, SMOOTHING_S, LEVELLING_S = 1.7, 0.8, 0.08, 4.0
 STEEPEST_RAD = math.radians(8)
 USUAL_REACH_M = 0.1  # of a slide with no ends
-TARGETS, TARGET_S = (0.0, 0.45, -0.45, 0.2, 0.5, -0.3, 0.35, -0.5), 2.1  # as shares of the way to an end
+TARGETS, TARGET_S = (0.45, -0.45, 0.2, -0.3, 0.5, 0.0, 0.35, -0.5), 2.1  # as shares of the way to an end
 # Rocks, each as seconds and degrees. Each goes one way, the other way for twice as long, and back, to move no ball far.
 ROCKS = ((0.16, 6), (0.24, 3), (0.12, 9), (0.3, 0), (0.2, 5), (0.1, 3), (0.16, 9), (0.26, 1.5))
 
@@ -81,10 +81,11 @@ class Rolling:
 
     def __call__(self, time_s: float, reading: Reading) -> float:
         assert reading.passive
-        time_s = (time_s + self._skipped_s) * self._lively
+        time_s += self._skipped_s
+        target_m = self._middle_m + self._lively * self._reach_m * TARGETS[int(time_s / TARGET_S) % len(TARGETS)]
         position_m, speed_m_s, _ = (float(each[0, self._index]) for each in reading.passive)
         self._speed_m_s += (speed_m_s - self._speed_m_s) * self._period_s / (self._period_s + SMOOTHING_S)
-        away_m = self._middle_m + self._reach_m * TARGETS[int(time_s / TARGET_S) % len(TARGETS)] - position_m
+        away_m = target_m - position_m
         spring_rad, damper_rad = BALL_RAD_S**2 * away_m, 2 * BALL_DAMPING * BALL_RAD_S * self._speed_m_s
         self._trim_rad = _within(self._trim_rad + spring_rad / self._slope * self._period_s / LEVELLING_S)
         tilt_rad = _within((spring_rad - damper_rad) / self._slope + self._trim_rad)

@@ -25,6 +25,7 @@ POOR_SHARE, USELESS_SHARE = 0.1, 0.25  # of the motion, that a twin leaves unexp
 MIRRORED_SHARE = 0.5
 ODD_ZERO_RAD = math.radians(3)
 LOWEST_RATE_HZ = 5.0
+PLAIN_CHANGES, PLAIN_DEVIATIONS = {"size": 0.06, "lag_s": 0.008}, 3.0  # it takes both
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class SensorReplay:
 
     @cached_property
     def noise_rad(self) -> float:
-        """From the errors' roughness where the joint is slowest, since a reading's age varies. It includes the steps."""
+        """From the errors' roughness where the joint is slowest, since a reading's age varies. Steps count too."""
         real = self.pieces.real[:, 2:]
         roughness, speed = np.diff(self.errors, 2)[real], np.abs(self.pieces.speed[:, 1:-1][real])
         sizes = np.abs(roughness[speed <= np.quantile(speed, 0.25)])
@@ -88,14 +89,29 @@ def fit_sensors(bench: Bench, logs: Sequence[Log], seed: int) -> tuple[Bench, li
 
 def replay_sensors(bench: Bench, logs: Sequence[Log]) -> dict[str, SensorReplay]:
     """By name, for those that the logs have, with the best knowledge of each."""
-    replays = {}
+    return {each.name: SensorReplay(each, problem.pieces, problem.errors) for each, problem in _as_known(bench, logs)}
+
+
+def changed_sensors(bench: Bench, logs: Sequence[Log]) -> dict[str, SensorReplay]:
+    """Likewise, for those whose size or delay is now plainly another, or whose motion nothing explains."""
+    changed = {}
+    for sensor, problem in _as_known(bench, logs):
+        replay, known = SensorReplay(sensor, problem.pieces, problem.errors), problem.point
+        problem.descend(STEPS)
+        change, doubt = np.abs(problem.point - known), np.sqrt(np.diag(np.linalg.inv(problem.curvature)))
+        plain = [PLAIN_CHANGES.get(term.name, math.inf) / term.spread for term in problem.space.terms]
+        if (change > np.maximum(plain, PLAIN_DEVIATIONS * doubt)).any() or replay.unexplained > USELESS_SHARE:
+            changed[sensor.name] = replay
+    return changed
+
+
+def _as_known(bench: Bench, logs: Sequence[Log]) -> Iterator[tuple[Sensor, PassiveProblem]]:
     for index, sensor in enumerate(bench.sensors):
         if (own := _of(sensor, logs)) and (pieces := _pieces(bench, index, own, PIECES_S[-1:])):
             space = PassiveSpace(sensor, wait_s(own[0], sensor.known.rate_hz))
             problem = PassiveProblem(space, pieces[0], space.point(sensor.known), sensor.known.step_rad / 4)
             problem.descend(STEPS, free=("askew",))
-            replays[sensor.name] = SensorReplay(sensor, problem.pieces, problem.errors)
-    return replays
+            yield sensor, problem
 
 
 def _of(sensor: Sensor, logs: Sequence[Log]) -> list[Log]:

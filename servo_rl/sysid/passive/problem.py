@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from servo_rl.backend import Array
+from servo_rl.backend import Array, Mask
 from servo_rl.bench.sensor import Sensor
 from servo_rl.mechanism.passive import LATEST_SENSOR_S, Passive, resized, size_of
 from servo_rl.servos.parameters import GRAVITY_M_S2
@@ -95,7 +95,7 @@ class PassiveProblem:
         simulated = self.pieces.simulated(self.space.terms_at(points), starts)
         return np.asarray((simulated - self.pieces.position[..., None]) * self.pieces.real[..., None])
 
-    def _step(self, free: Array) -> float:
+    def _step(self, free: Mask) -> float:
         """Returns by how much the cost fell."""
         space, point, real, terms = self.space, self.point, self.pieces.real, len(self.point)
         probes = np.append(np.where(point + PROBE < space.highest, PROBE, -PROBE), START_PROBES)
