@@ -9,7 +9,7 @@ import numpy as np
 from servo_rl.backend import Array, Mask
 from servo_rl.kernels.jit import kernel
 from servo_rl.mechanism import BASE, Masses, Mechanism
-from servo_rl.mechanism.dynamics import find_biases, make_tree, set_masses
+from servo_rl.mechanism.dynamics import find_biases, lever_weight_nm, make_tree, set_masses
 from servo_rl.servos.parameters import GRAVITY_M_S2
 from servo_rl.sim.bullet_client import Client
 from servo_rl.sim.engine import LEAST_KG, EngineRigs, actuate, principal_axes
@@ -70,14 +70,15 @@ class BulletRigs(EngineRigs):
         self._solids[..., _MASS] = self._solids[..., _MOMENTS] = self._solids[..., -1] = 1.0
         self._states, self._commands = np.zeros((2, rigs * self._links)), np.zeros((3, rigs * self._links))
         # Friction needs to know each joint's load. PyBullet's inverse dynamics keeps a body's first masses for good.
-        self._tree = make_tree(mechanism, rigs)
+        self._tree = None if mechanism.is_levers else make_tree(mechanism, rigs)
 
     def close(self) -> None:
         self._world.close()
 
     def _set_masses(self, which: Mask) -> None:
         masses = self._masses(which)
-        set_masses(self._tree, which, masses)
+        if self._tree:
+            set_masses(self._tree, which, masses)
         self._solids[which] = self._solids_for(masses)
         for body in self._bodies:
             if body.id is None or which[body.rigs].any():
@@ -187,7 +188,11 @@ def _command(
     for rig, joint in np.ndindex(rigs, joints):
         for row in range(2):
             sensed[row, rig, joint] = states[row, slots[0, rig, joint]] / units[joint]
-    find_biases(tree, sensed[0], sensed[1], sensed[2])
+    if tree is None:
+        for rig, joint in np.ndindex(rigs, joints):
+            sensed[2, rig, joint] = -lever_weight_nm(loads[rig, joint], sensed[0, rig, joint])
+    else:
+        find_biases(tree, sensed[0], sensed[1], sensed[2])
     actuate(servos, loads, bearings, units, sensed, applied, step, step_s)
     for rig, joint in np.ndindex(rigs, joints):
         for row in range(3):

@@ -5,15 +5,28 @@ and goes to `SampledGoals`, which costs far more.
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from servo_rl.backend import Array, Mask
-from servo_rl.tasks.sampled_goals import SLOWEST_INTERVAL_S, SampledGoals, Samples
+from servo_rl.tasks.sampled_goals import SLOWEST_INTERVAL_S, Indices, SampledGoals, Samples
 
 SMOOTH_RAD_S, SMOOTH_JERK_RAD_S3 = 6.0, math.radians(600)  # a sine up to that frequency is smooth, and so is that jerk
 SMOOTHNESS_GAIN = 0.2  # of the running mean that tells
 PROVING_PERIODS, REGAINING_PERIODS = 3, 8  # in a row with a smooth change: from rest, and from being sampled
+MOST_UNCOMPILED = 12  # goals: as many as one rig can have, since running a policy must not load numba
+_HISTORY = np.dtype(
+    [
+        *((name, float) for name in ("given_rad", "stride_rad", "bend_rad")),  # the last goal, and its two differences
+        *((name, float) for name in ("changes", "held_s", "jerk_rad", "size_rad", "max_speed_rad_s")),
+        *((name, float) for name in ("earlier_rad", "interval_s")),  # the goal before, and how long it had stood
+        *((name, bool) for name in ("jumped", "rough", "in_doubt", "sampled")),
+    ],
+    align=True,
+)
 
 
 class GoalEstimate:
@@ -39,56 +52,86 @@ class GoalEstimate:
         self._period_s, self._low_rad, self._high_rad = period_s, low_rad, high_rad
         self._max_speed_rad_s = np.broadcast_to(max_speed_rad_s, shape).copy()
         self.angle_rad, self.speed_rad_s, self.acceleration_rad_s2 = np.zeros((3, *shape))
-        self._given_rad, self._stride_rad, self._bend_rad = np.zeros((3, *shape))  # and its two differences
-        self._changes, self._held_s, self._jerk_rad, self._size_rad = np.zeros((4, *shape))
-        self._is_sampled = np.zeros(shape, bool)
+        self._history = np.zeros(math.prod(shape), _HISTORY)
+        self._history["max_speed_rad_s"] = self._max_speed_rad_s.ravel()
         self._sampled = SampledGoals(period_s, self._max_speed_rad_s.ravel())
 
     def reset(self, which: Mask, goal_rad: Array) -> None:
         """The rigs in `which` forget their past, and have goals that rest at their rows of `goal_rad`."""
         self.angle_rad = np.where(which[:, None], goal_rad, self.angle_rad)
-        self._given_rad = np.where(which[:, None], goal_rad, self._given_rad)
-        for array in (self.speed_rad_s, self.acceleration_rad_s2, self._stride_rad, self._changes):
-            array[which] = 0.0
-        self._held_s[which], self._is_sampled[which] = math.inf, False
-        self._sampled.forget(np.repeat(which, len(self._low_rad)))
+        self.speed_rad_s[which] = self.acceleration_rad_s2[which] = 0.0
+        history, goals = self._history, np.repeat(which, len(self._low_rad))
+        history["given_rad"][goals] = self.angle_rad.ravel()[goals]
+        for name, value in (("stride_rad", 0.0), ("changes", 0.0), ("held_s", math.inf), ("sampled", False)):
+            history[name][goals] = value
+        self._sampled.forget(goals)
 
     def update(self, goal_rad: Array) -> None:
         """Take in the goal as it is given in this period."""
-        period_s, limit_rad_s, earlier_rad_s = self._period_s, self._max_speed_rad_s, self.speed_rad_s
-        stride_rad, interval_s = goal_rad - self._given_rad, self._held_s + period_s
-        bend_rad, changed, size_rad = stride_rad - self._stride_rad, stride_rad != 0, np.abs(stride_rad)
-        self._changes = (self._changes + 1) * changed
-        proved = self._changes >= PROVING_PERIODS
-        self._jerk_rad += SMOOTHNESS_GAIN * (np.abs(bend_rad - self._bend_rad) - self._jerk_rad)
-        self._size_rad += SMOOTHNESS_GAIN * (size_rad - self._size_rad)
-        self._jerk_rad *= proved
-        self._size_rad *= proved
-        allowed_rad = (SMOOTH_RAD_S * period_s) ** 2 * self._size_rad + SMOOTH_JERK_RAD_S3 * period_s**3
-        resumed = changed & (interval_s > period_s) & (interval_s <= SLOWEST_INTERVAL_S)
-        rough = (self._jerk_rad > allowed_rad) | resumed
-        if (jumped := ~proved & (size_rad > limit_rad_s * period_s)).any():
-            stepped = jumped & (interval_s > SLOWEST_INTERVAL_S)
-            rough |= jumped & ~self._sampled.believe(stepped.ravel(), self._given_rad.ravel()).reshape(jumped.shape)
+        history, earlier_rad_s = self._history, self.speed_rad_s
+        self.angle_rad = np.array(goal_rad, float, order="C")
+        self.speed_rad_s, self.acceleration_rad_s2 = np.empty(goal_rad.shape), np.empty(goal_rad.shape)
+        estimate = self.angle_rad.ravel(), self.speed_rad_s.ravel(), self.acceleration_rad_s2.ravel()
+        differentiate = _differentiate if len(history) <= MOST_UNCOMPILED else _compiled_differentiate()
+        if not differentiate(history, *estimate, self._period_s, SLOWEST_INTERVAL_S):
+            return
+        jumped, rough = history["jumped"], history["rough"]
+        if jumped.any():
+            stepped = jumped & (history["interval_s"] > SLOWEST_INTERVAL_S)
+            rough = rough | (jumped & ~self._sampled.believe(stepped, history["earlier_rad"]))
+        if (rough | history["sampled"]).any():
+            self._estimate_sampled(np.flatnonzero(rough | (history["sampled"] & history["in_doubt"])), earlier_rad_s)
 
-        # One change alone may be a step, and two that differ much may be noise.
-        steady = proved | (2 * np.abs(bend_rad) < size_rad)
-        self.angle_rad, rate_hz = goal_rad.copy(), steady / period_s
-        self.speed_rad_s, self.acceleration_rad_s2 = stride_rad * rate_hz, bend_rad * rate_hz / period_s
-        if (sampled := rough | self._is_sampled).any():
-            sampled &= rough | (self._changes < REGAINING_PERIODS) | (self._jerk_rad > allowed_rad / 2)
-            self._estimate_sampled(sampled, goal_rad, interval_s, earlier_rad_s)
-        self.speed_rad_s = np.minimum(np.maximum(self.speed_rad_s, -limit_rad_s), limit_rad_s)
-        self._given_rad, self._stride_rad, self._bend_rad = goal_rad.copy(), stride_rad, bend_rad
-        self._held_s = np.where(changed, 0.0, interval_s)
-
-    def _estimate_sampled(self, sampled: Mask, goal_rad: Array, interval_s: Array, earlier_rad_s: Array) -> None:
-        places = np.flatnonzero(sampled)
-        samples = Samples(*(each.take(places) for each in (goal_rad, self._given_rad, interval_s)))
-        self._sampled.choose(places, ~self._is_sampled.take(places), samples, earlier_rad_s.take(places))
+    def _estimate_sampled(self, places: Indices, earlier_rad_s: Array) -> None:
+        history, limit_rad_s = self._history, self._max_speed_rad_s
+        samples = Samples(*(history[name][places] for name in ("given_rad", "earlier_rad", "interval_s")))
+        self._sampled.choose(places, ~history["sampled"][places], samples, earlier_rad_s.take(places))
         estimate, ended = self._sampled.update(samples)
         for array, values in zip((self.angle_rad, self.speed_rad_s, self.acceleration_rad_s2), estimate, strict=True):
             array.put(places, values)
         self.angle_rad = np.minimum(np.maximum(self.angle_rad, self._low_rad), self._high_rad)
-        sampled.put(places, ~ended)
-        self._is_sampled = sampled
+        self.speed_rad_s = np.minimum(np.maximum(self.speed_rad_s, -limit_rad_s), limit_rad_s)
+        history["sampled"] = False
+        history["sampled"][places] = ~ended
+
+
+def _differentiate(
+    history: Any, goals_rad: Array, speeds_rad_s: Array, accelerations_rad_s2: Array, period_s: float, slowest_s: float
+) -> bool:
+    """Take each goal as it is, and note how smooth it has been. Returns whether any may be a stream of samples.
+
+    It is in plain floats, which on one rig is quicker than NumPy, and which numba compiles for many.
+    """
+    suspect = False
+    for place in range(len(history)):
+        past, goal_rad = history[place], goals_rad[place]
+        stride_rad, interval_s = goal_rad - past["given_rad"], past["held_s"] + period_s
+        bend_rad, changed, size_rad = stride_rad - past["stride_rad"], stride_rad != 0, abs(stride_rad)
+        changes = past["changes"] + 1 if changed else 0.0
+        proved, jerk_rad, mean_size_rad = changes >= PROVING_PERIODS, 0.0, 0.0
+        if proved:
+            jerk_rad = past["jerk_rad"] + SMOOTHNESS_GAIN * (abs(bend_rad - past["bend_rad"]) - past["jerk_rad"])
+            mean_size_rad = past["size_rad"] + SMOOTHNESS_GAIN * (size_rad - past["size_rad"])
+        allowed_rad = (SMOOTH_RAD_S * period_s) ** 2 * mean_size_rad + SMOOTH_JERK_RAD_S3 * period_s**3
+        limit_rad_s = past["max_speed_rad_s"]
+        past["rough"] = rough = jerk_rad > allowed_rad or (changed and period_s < interval_s <= slowest_s)
+        past["jumped"] = jumped = not proved and size_rad > limit_rad_s * period_s
+        past["in_doubt"] = changes < REGAINING_PERIODS or jerk_rad > allowed_rad / 2
+        suspect = suspect or rough or jumped or past["sampled"]
+
+        # One change alone may be a step, and two that differ much may be noise.
+        rate_hz = 1 / period_s if proved or 2 * abs(bend_rad) < size_rad else 0.0
+        speeds_rad_s[place] = min(max(stride_rad * rate_hz, -limit_rad_s), limit_rad_s)
+        accelerations_rad_s2[place] = bend_rad * rate_hz / period_s
+        past["earlier_rad"], past["interval_s"] = past["given_rad"], interval_s
+        past["given_rad"], past["stride_rad"], past["bend_rad"] = goal_rad, stride_rad, bend_rad
+        past["changes"], past["held_s"] = changes, 0.0 if changed else interval_s
+        past["jerk_rad"], past["size_rad"] = jerk_rad, mean_size_rad
+    return suspect
+
+
+@cache
+def _compiled_differentiate() -> Callable[..., bool]:
+    from servo_rl.kernels.jit import exact_kernel
+
+    return exact_kernel(_differentiate, "compiled")
