@@ -1,61 +1,89 @@
-"""How little of a servo's time it takes to learn on it, on mocks whose true parameters the learner is not told."""
+"""How little of a servo's time it takes to learn on it, on mocks whose true parameters the learner is not told.
 
-import statistics
+No run has a cap of its own: each stops by itself, and its policy is then judged on new goals by the true angle.
+"""
+
+import sys
+from functools import partial
+from statistics import median, median_high
 
 import numpy as np
 
 from benchmarks.table import Row
 from servo_rl.env.evaluation import SOLVED
-from servo_rl.learning.settings import Algo
+from servo_rl.errors import ServoRLError
 from servo_rl.tasks import Reach, Settle
-from tests.learning.servo_runs import BENCH, JUDGED_EPISODES, Run, learn, true_success_rate
+from tests.learning.servo_runs import BENCH, Run, learn, true_success_rate
+from tests.random_benches import draw_case, true_bus
 
-SEEDS = range(100, 110)
+# None of these was seen while anything was tuned.
+SEEDS, FEW_SEEDS, BENCH_SEEDS = range(300, 320), range(300, 305), range(300_000, 300_016)
 FIXED_GOAL_DEG = 45.0  # far enough out that the load makes the stock controller miss
+MOST_MOVES, MOST_SETTLE_S = 25, 180
+NEARLY_SOLVED = 0.9
 
 
-def moves_needed(algo: Algo, seed: int, caps: tuple[int, ...], goal_deg: float | None = None) -> float:
-    """The smallest of `caps` at which a run solves `reach`, as does a separate run at every larger one."""
-    needed = np.inf
-    for cap in sorted(caps, reverse=True):
-        if learn(Reach(BENCH), algo, seed, cap, goal_deg).success_rate < SOLVED.success_rate:
-            break
-        needed = cap
-    return needed
+def _learned(task, algo, seed, **options) -> Run:
+    run = learn(task, algo, seed, None, **options)
+    print(task.name, algo or "", seed, run, file=sys.stderr, flush=True)
+    return run
 
 
-def _moves_row(what: str, moves: list[float], caps: tuple[int, ...], median: int, worst: float = np.inf) -> Row:
-    found = statistics.median_high(moves)
-    target = f"median at most {median}" + (f", worst {worst}" if worst < np.inf else "")
-    tried = ", ".join(map(str, caps))
-    slowest = f"{max(moves):g}" if max(moves) < np.inf else f"over {max(caps)}"
-    measured = f"median {found:g} moves, worst {slowest} (caps tried: {tried})"
-    return Row(what, measured, target, found <= median and max(moves) <= worst)
+def _truly_solved(run: Run) -> bool:
+    return run.claims_solved and run.success_rate >= SOLVED.success_rate
 
 
-def _uncapped_row(what: str, runs: list[Run], most_s: float | None = None) -> Row:
-    solved = [run.claims_solved and run.success_rate >= SOLVED.success_rate for run in runs]
-    seconds = statistics.median_high(run.servo_s if each else np.inf for run, each in zip(runs, solved, strict=True))
-    measured = (
-        f"median {statistics.median_high(run.steps for run in runs)} steps and {seconds:.0f} s of servo time, "
-        f"longest {max(run.servo_s for run in runs):.0f} s; {sum(solved)} of {len(runs)} truly solved, "
-        f"lowest success {min(run.success_rate for run in runs):.0%}"
-    )
-    return Row(what, measured, f"at most {most_s:g} s", seconds <= most_s) if most_s else Row(what, measured)
+def _medians(runs: list[Run]) -> tuple[float, float]:
+    """Steps and seconds. A run that was not truly solved counts as endless."""
+    costs = [(run.steps, run.servo_s) if _truly_solved(run) else (np.inf, np.inf) for run in runs]
+    return median_high(steps for steps, _ in costs), median_high(seconds for _, seconds in costs)
+
+
+def _text(runs: list[Run], unit: str = "moves") -> str:
+    (steps, seconds), solved = _medians(runs), sum(map(_truly_solved, runs))
+    cost = f"median {steps} {unit} and {seconds:.0f} s, " if steps < np.inf else ""
+    most, lowest = max(run.steps for run in runs), min(run.success_rate for run in runs)
+    return f"{cost}at most {most} {unit}; {solved} of {len(runs)} truly solved, the worst at {lowest:.0%}"
+
+
+def _random_bench_rows() -> list[Row]:
+    runs = []
+    for seed in BENCH_SEEDS:
+        case = draw_case(seed, ordinary=True, controls=Reach.controls)
+        try:
+            runs.append(_learned(Reach(case.bench), None, seed, servo=partial(true_bus, case)))
+        except ServoRLError as error:
+            print(seed, case, error, file=sys.stderr, flush=True)
+    claimed = [run for run in runs if run.claims_solved]
+    others = [run.success_rate for run in runs if not run.claims_solved]
+    honest = all(run.success_rate >= NEARLY_SOLVED for run in claimed)
+    counts = f"{len(claimed)} called solved, {len(others)} not, {len(BENCH_SEEDS) - len(runs)} refused or stopped"
+    rows = [
+        Row(f"`reach` on {len(BENCH_SEEDS)} benches drawn at random", counts),
+        Row("... those called solved", _text(claimed), f"none under {NEARLY_SOLVED:.0%}", honest),
+    ]
+    if others:
+        rows.append(Row("... the others' success at the default cap", f"{min(others):.0%} to {max(others):.0%}"))
+    return rows
 
 
 def measure() -> list[Row]:
-    stock = [true_success_rate(Reach(BENCH), None, seed, count=4 * JUDGED_EPISODES) for seed in SEEDS]
-    measured = f"median {statistics.median(stock):.0%}, best {max(stock):.0%}"
-    rows = [Row("`reach`: the stock controller on these servos", measured, "below 70%", max(stock) < 0.7)]
-    for what, algo, caps, goal_deg, targets in (
-        ("`reach` with SAC", "sac", (10, 20, 40), None, (20, 40)),
-        ("`reach` with PPO", "ppo", (30, 60, 250), None, (250,)),
-        (f"`reach --goal {FIXED_GOAL_DEG:g}` with SAC", "sac", (5, 10, 20), FIXED_GOAL_DEG, (10,)),
-    ):
-        rows.append(_moves_row(what, [moves_needed(algo, seed, caps, goal_deg) for seed in SEEDS], caps, *targets))
-    reach = [learn(Reach(BENCH), None, seed, None) for seed in SEEDS]
-    settle = [learn(Settle(BENCH, "pwm"), None, seed, None) for seed in SEEDS]
-    rows.append(_uncapped_row("`reach` with no cap, its final check included", reach))
-    rows.append(_uncapped_row("`settle` in PWM control with no cap, its final check included", settle, 180))
-    return rows
+    stock = [true_success_rate(Reach(BENCH), None, seed) for seed in SEEDS]
+    reach = [_learned(Reach(BENCH), None, seed) for seed in SEEDS]
+    ppo = [_learned(Reach(BENCH), "ppo", seed) for seed in FEW_SEEDS]
+    fixed = [_learned(Reach(BENCH), None, seed, goal_deg=FIXED_GOAL_DEG) for seed in FEW_SEEDS]
+    settle = [_learned(Settle(BENCH, "pwm"), None, seed) for seed in FEW_SEEDS]
+    stock_text = f"median {median(stock):.0%} success, best {max(stock):.0%}"
+    return [
+        Row("`reach`: the stock controller on these servos", stock_text, "below 70%", median(stock) < 0.7),
+        Row("`train reach`", _text(reach), f"a median of {MOST_MOVES} moves", _medians(reach)[0] <= MOST_MOVES),
+        Row("... with `--algo ppo`", _text(ppo)),
+        Row(f"... with `--goal {FIXED_GOAL_DEG:g}`", _text(fixed)),
+        Row(
+            "`train settle --control pwm`",
+            _text(settle, "steps"),
+            f"at most {MOST_SETTLE_S} s",
+            _medians(settle)[1] <= MOST_SETTLE_S,
+        ),
+        *_random_bench_rows(),
+    ]

@@ -1,6 +1,7 @@
 """Learning on mocks whose true parameters the learner is not told, judged by the shaft's true angle."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,11 +47,16 @@ def true_servo(seed: int) -> EmulatedBus:
 
 
 def true_success_rate(
-    task: Task, actor: Actor | None, seed: int, goal_deg: float | None = None, count: int = JUDGED_EPISODES
+    task: Task,
+    actor: Actor | None,
+    seed: int,
+    goal_deg: float | None = None,
+    count: int = JUDGED_EPISODES,
+    servo: Callable[[int], EmulatedBus] = true_servo,
 ) -> float:
     """On new episodes from random poses, by the shaft's true angle. No actor means the stock controller."""
     goal_rad = None if goal_deg is None else task.goal_from_degrees(goal_deg)
-    truth = true_episodes(true_servo(seed), task, actor, count, seed, goal_rad)
+    truth = true_episodes(servo(seed), task, actor, count, seed, goal_rad)
     return float(task.succeeded(truth.misses, None).mean())
 
 
@@ -61,10 +67,11 @@ def learn(
     cap: int | None,
     goal_deg: float | None = None,
     judged_episodes: int = JUDGED_EPISODES,
+    servo: Callable[[int], EmulatedBus] = true_servo,
 ) -> Run:
-    bus, result = true_servo(seed), TrainResult(backend="mock", state=OnServoState())
+    bus, result = servo(seed), TrainResult(backend="mock", state=OnServoState())
     goal_rad = None if goal_deg is None else task.goal_from_degrees(goal_deg)
-    plan = TrainPlan(task, None, BENCH, "mock", recipe(task, algo, on_servo=True), seed, goal_rad, None)
+    plan = TrainPlan(task, None, task.bench, "mock", recipe(task, algo, on_servo=True), seed, goal_rad, None)
     with tempfile.TemporaryDirectory() as out:
         train_on_servo(
             plan,
@@ -74,7 +81,7 @@ def learn(
             result,
         )
         policy = load_policy(out)
-    success_rate = true_success_rate(task, policy, seed, goal_deg, judged_episodes)
+    success_rate = true_success_rate(task, policy, seed, goal_deg, judged_episodes, servo)
     if abs(success_rate - SOLVED.success_rate) <= TOO_CLOSE_TO_CALL:
-        success_rate = true_success_rate(task, policy, seed, goal_deg, 5 * judged_episodes)
+        success_rate = true_success_rate(task, policy, seed, goal_deg, 5 * judged_episodes, servo)
     return Run(result.state.steps, float(bus.stats.torque_s[0]) + result.state.seconds, result.solved, success_rate)

@@ -53,6 +53,21 @@ def test_reach_is_solved_in_few_moves_where_the_stock_controller_fails(algo, mov
     assert result.success_rate >= 0.95
 
 
+def test_reach_stops_by_itself_within_25_moves_after_a_check_all_over_the_range(tmp_path):
+    result = run(tmp_path, "reach", seed=3)
+    assert (result["solved"], result["steps"]) == (True, 25)
+    goals_deg = np.degrees([episode["goal_rad"][-1][0] for episode in recorded(tmp_path)[-15:]])
+    assert np.sort(goals_deg) == pytest.approx(np.linspace(-50.4, 50.4, 15), abs=4.5)
+    assert (np.diff(goals_deg) < 0).sum() > 3
+
+
+@pytest.mark.parametrize(("miss_share", "moves"), [(0.3, 25), (0.7, 30)])
+def test_only_a_precise_policy_is_spared_the_whole_check(tmp_path, monkeypatch, miss_share, moves):
+    monkeypatch.setattr(Reach, "miss", lambda self: np.full(self.rigs, miss_share * self.tolerance))
+    result = run(tmp_path, "reach", assignments=QUICK)
+    assert (result["solved"], result["steps"]) == (True, moves)
+
+
 def test_settle_in_pwm_control_stops_by_itself_within_three_minutes_of_steps():
     result = servo_runs.learn(Settle(BENCH, "pwm"), None, 1, None, judged_episodes=20)
     assert result.claims_solved

@@ -23,7 +23,8 @@ from servo_rl.policy import Network, Policy
 SCORED_EPISODES = 10
 MOST_EPISODES_PER_UPDATE = 3  # that earn gradient steps in one rest, however many were played since the last
 RETRY_SHARE = 0.5  # of eval_steps, between a failed attempt and the next
-NOISE_HALVINGS = 3  # until the first attempt
+QUICK_SHARE = 0.4  # of eval_steps, before a quick attempt
+NOISE_HALVINGS = 3  # within eval_steps
 LEAST_NOISE_SHARE, FINE_TUNING_NOISE_SHARE = 0.1, 0.3
 SLOWLY_NOTICED_FAULTS = ("jam", "frozen encoder")
 
@@ -49,7 +50,7 @@ class OnServoTrainer:
     ) -> None:
         self._agent, self._collector, self._store, self._checkpoints = agent, collector, store, checkpoints
         self._state, self._event_bus, self._goal_rad = store.state, collector.event_bus, goal_rad
-        self._evaluator = OnServoEvaluator(collector, store.state, agent.seed, goal_rad, self._report)
+        self._evaluator = OnServoEvaluator(collector, store.state, agent.seed, goal_rad, self._report, not agent.start)
         self._recent: deque[Evaluation] = deque(maxlen=SCORED_EPISODES)
         self._expected_steps = 0.0  # at the end of learning; zero outside that stage
 
@@ -93,18 +94,25 @@ class OnServoTrainer:
         """Until the agent's policy passes an evaluation, or a cap is reached."""
         collector, evaluator, state, settings = self._collector, self._evaluator, self._state, self._agent.settings
         self._event_bus.emit(Stage(f"learn {collector.task.name} with {settings.algo.upper()} on the servo"))
-        attempt_at_steps = max(settings.eval_steps, state.steps + RETRY_SHARE * settings.eval_steps)
+        attempt_at_steps = self._next_attempt_steps()
         while not (stopped := collector.limits.reached(state.steps)):
-            self._update()
+            due = state.steps >= attempt_at_steps and collector.steps_left >= evaluator.attempt_steps
+            self._update(at_least=MOST_EPISODES_PER_UPDATE if due and evaluator.next_is_quick else 0)
             # An estimate, which supposes that the next attempt is passed.
             self._expected_steps = min(collector.limits.steps, attempt_at_steps + evaluator.attempt_steps)
-            if state.steps < attempt_at_steps or collector.steps_left < evaluator.attempt_steps:
+            if not due:
                 self._explore()
             elif evaluator.passes(self._agent.network()):
                 return "solved"
             else:
-                attempt_at_steps = state.steps + RETRY_SHARE * settings.eval_steps
+                attempt_at_steps = self._next_attempt_steps()
         return stopped
+
+    def _next_attempt_steps(self) -> float:
+        steps, eval_steps = self._state.steps, self._agent.settings.eval_steps
+        if self._evaluator.next_is_quick:
+            return QUICK_SHARE * eval_steps
+        return max(eval_steps, steps + RETRY_SHARE * eval_steps)
 
     def _finish_learning(self, stopped: Ending) -> None:
         """A policy that has passed stays as it was evaluated."""
