@@ -1,60 +1,76 @@
-"""Time to a solved policy: our learners against SB3 with the zoo's recipe, and against tuned SBX.
+"""Time to a solved policy: each task's default learner against tuned SBX, and against stock SB3 with our settings.
 
-Times are processor seconds on one core, from the first step, evaluation included. Every learner uses our
-physics, which is compiled once for an install. JAX compiles anew in every run, so SBX is shown with and without that.
+Times are by the wall clock on one core, from the first step, evaluation included. Every learner uses our physics,
+which is compiled once for an install. JAX compiles anew in every process, and that is left out.
 """
 
 import importlib.util
+import sys
+from functools import partial
+from statistics import median
 
 from benchmarks.peers.race import (
-    RACED_TASKS,
-    SEEDS,
-    builtin_task,
+    RACES,
     finish_text,
+    finishes,
     median_s,
+    mostly_solved,
+    one_core,
     our_finish,
-    peer_finish,
+    race_task,
+    race_title,
     ratio_text,
 )
-from benchmarks.peers.sbx import sbx_finish, tuned_settings
-from benchmarks.peers.zoo import EVAL_STEPS, zoo_ppo
+from benchmarks.peers.sb3 import sb3_finish
+from benchmarks.peers.sbx import Sbx, tuned_path, tuned_settings
 from benchmarks.table import Row
+from servo_rl.learning.recipes import recipe
 
+SEEDS = range(7000, 7005)  # none of them was seen while anything was tuned
 ALGOS = ("ppo", "sac")
-ZOO_CAP_S = 30.0
+OUR_CAP_S = 60.0
+LEAST_CAP_S, CAP_OVER_OURS = 8.0, 4  # a peer gets the longer of these
+LEAST_RATIO = 2
 
 
-def _zoo_rows(task, ours) -> list[Row]:
-    theirs = [peer_finish(zoo_ppo(task.name, seed), task, seed, EVAL_STEPS, ZOO_CAP_S) for seed in SEEDS]
-    rate = sum(each.steps for each in theirs) / sum(each.seconds for each in theirs)
-    met = median_s(theirs) >= 5 * median_s(ours)
-    return [
-        Row("... SB3 PPO, the zoo's Pendulum recipe, PyBullet", f"{finish_text(theirs)}, at {rate:,.0f} steps/s"),
-        Row("... SB3's time over our PPO's", ratio_text(theirs, ours), "at least 5× (goal 10×)", met),
-    ]
-
-
-def _sbx_rows(task, ours) -> list[Row]:
+def _sbx_rows(race, task, ours, cap_s, warm_ups_s) -> list[Row]:
+    target = f"at least {LEAST_RATIO}×"
     if not importlib.util.find_spec("sbx"):
-        return [Row("... SBX", "not measured: pip install sbx-rl", "at least 2×", False)]
-    rows, whole, compiled = [], [], []
+        return [Row("... SBX", "not measured: pip install sbx-rl", target, False)]
+    rows, runs = [], []
     for algo in ALGOS:
-        compiled.append([sbx_finish(task, tuned_settings(task, algo), seed) for seed in SEEDS])
-        whole.append([each._replace(seconds=each.seconds + each.warm_up_s) for each in compiled[-1]])
-        measured = f"{finish_text(whole[-1])}; {median_s(compiled[-1]):.2f} s after compiling"
-        rows.append(Row(f"... SBX {algo.upper()}, tuned, on our `fast` simulator", measured))
-    for what, finishes in (("from the first step", whole), ("leaving out JAX's compiling", compiled)):
-        best = min(finishes, key=median_s)
-        met = median_s(best) >= 2 * median_s(ours)
-        rows.append(Row(f"... SBX's quicker learner over ours, {what}", ratio_text(best, ours), "at least 2×", met))
+        tuned = tuned_path(race, algo).exists()
+        sbx = Sbx(task, tuned_settings(race, task, algo) if tuned else recipe(task, algo))
+        warm_ups_s.append(sbx.warm_up_s)
+        runs.append(finishes(partial(sbx.finish, cap_s=cap_s), SEEDS))
+        what, remedy = f"... SBX's {algo.upper()}", f"tuned: python -m benchmarks.peers.sbx {race} {algo}"
+        text = finish_text(runs[-1])
+        rows.append(Row(f"{what}, tuned", text) if tuned else Row(f"{what}, with our settings", text, remedy, False))
+    best = min(runs, key=median_s)
+    met = mostly_solved(ours) and median_s(best) >= LEAST_RATIO * median_s(ours)
+    return [*rows, Row(f"... SBX's quicker time over ours on {race_title(race)}", ratio_text(best, ours), target, met)]
+
+
+def _rows(race, warm_ups_s) -> list[Row]:
+    task = race_task(race)
+    settings = recipe(task)
+    our_finish(task, settings, 0, OUR_CAP_S)  # numba loads its code
+    ours = finishes(partial(our_finish, task, settings, cap_s=OUR_CAP_S), SEEDS)
+    cap_s = max(LEAST_CAP_S, CAP_OVER_OURS * median_s(ours))
+    stock = finishes(partial(sb3_finish, task, recipe(task, "ppo"), cap_s=cap_s), SEEDS)
+    rows = [
+        Row(f"{race_title(race)}: our {settings.algo.upper()}", finish_text(ours)),
+        Row("... stock SB3's PPO, with our settings", f"{finish_text(stock)}: {ratio_text(stock, ours)}"),
+        *_sbx_rows(race, task, ours, cap_s, warm_ups_s),
+    ]
+    print(*rows, sep="\n", file=sys.stderr, flush=True)
     return rows
 
 
 def measure() -> list[Row]:
-    rows = []
-    for task in map(builtin_task, RACED_TASKS):
-        ours = {algo: [our_finish(task, algo, seed) for seed in SEEDS] for algo in ALGOS}
-        for algo, each in ours.items():
-            rows.append(Row(f"`{task.name}`: our {algo.upper()}", finish_text(each), "under 10 s", median_s(each) < 10))
-        rows += _sbx_rows(task, min(ours.values(), key=median_s)) + _zoo_rows(task, ours["ppo"])
+    warm_ups_s = []
+    with one_core():
+        rows = [row for race in RACES for row in _rows(race, warm_ups_s)]
+    if warm_ups_s:
+        rows.append(Row("SBX's warm-up for JAX's compiling, which is left out", f"median {median(warm_ups_s):.1f} s"))
     return rows

@@ -1,6 +1,7 @@
 """Steps per second of the simulators, shield and task included, and the cost of one call of a policy."""
 
 import tempfile
+import time
 import timeit
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +10,31 @@ import numpy as np
 import stable_baselines3
 from stable_baselines3.common.logger import Logger
 
-from benchmarks.peers.race import builtin_task, clock
-from benchmarks.peers.zoo import PlainEnv
+from benchmarks.peers.race import builtin_task
 from benchmarks.table import Row
 from servo_rl import load_policy
 from servo_rl.env.backends import closing, open_backend
 from servo_rl.env.batch_env import BatchEnv
+from servo_rl.env.gym import ServoEnv
 from servo_rl.learning.recipes import recipe
 from servo_rl.learning.simulation import learn
 from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.policy.file import save_policy
 from servo_rl.tasks import Track
+
+clock = time.process_time
+
+
+class PlainEnv(ServoEnv):
+    """Our Gymnasium env, with a new rig and one of our own learners' training starts in every episode."""
+
+    def __init__(self, task_name):
+        super().__init__(task_name, backend="bullet", randomise=True)
+        self._batch_env.training = True
+        self.task.episode_steps = round(self.task.episode_steps * self.task.training_share)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=int(self.np_random.integers(2**31)) if seed is None else seed, options=options)
 
 
 def _least_s(call, number=1):

@@ -6,7 +6,6 @@ from statistics import median
 import numpy as np
 from cmaes import CMA
 
-from benchmarks.peers.race import SEEDS
 from benchmarks.table import Row
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.bench.twin import Member, Twin
@@ -17,6 +16,7 @@ from servo_rl.learning.simulation import learn
 from servo_rl.servos.models import Gains
 from servo_rl.tasks import Track
 
+SEEDS = range(5)
 TUNING_SEED, JUDGING_SEED = 1, 2
 GENERATIONS = 60
 LARGEST_GAIN = 16383
