@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from servo_rl.backend import Array, Mask
-from servo_rl.tasks.sampled_goals import SLOWEST_INTERVAL_S, Indices, SampledGoals, Samples
+from servo_rl.tasks.goal_filter import Indices
+from servo_rl.tasks.sampled_goals import SLOWEST_INTERVAL_S, SampledGoals, Samples
 
 SMOOTH_RAD_S, SMOOTH_JERK_RAD_S3 = 6.0, math.radians(600)  # a sine up to that frequency is smooth, and so is that jerk
 SMOOTHNESS_GAIN = 0.2  # of the running mean that tells
