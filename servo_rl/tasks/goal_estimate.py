@@ -56,6 +56,8 @@ class GoalEstimate:
         self._history = np.zeros(math.prod(shape), _HISTORY)
         self._history["max_speed_rad_s"] = self._max_speed_rad_s.ravel()
         self._sampled = SampledGoals(period_s, self._max_speed_rad_s.ravel())
+        if len(self._history) > MOST_UNCOMPILED:  # now, so that compiling does not count against a run's time
+            _compiled_differentiate()(self._history[:0], *np.zeros((3, 0)), period_s, SLOWEST_INTERVAL_S)
 
     def reset(self, which: Mask, goal_rad: Array) -> None:
         """The rigs in `which` forget their past, and have goals that rest at their rows of `goal_rad`."""
