@@ -82,7 +82,7 @@ _MODULES = {
     "Twin": "bench.twin",
 }
 
-for _name in ("Reach", "Settle", "Track", "SwingUp", "Arm"):
+for _name in ("Reach", "Settle", "Track", "SwingUp", "Arm", "Furuta"):
     gymnasium.register(
         f"Servo{_name}-v0",
         "servo_rl.env.gym:ServoEnv",

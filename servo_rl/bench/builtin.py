@@ -31,9 +31,9 @@ BENCHES: dict[str, dict[str, Any]] = {
     },
     "furuta": {
         "rate_hz": 50,
-        "servo": [{"name": "arm", "model": "XL330-M077", "range_deg": [-135, 135]}],
+        "servo": [{"name": "arm", "model": "XL330-M077", "range_deg": [-160, 160]}],
         "sensor": [{"joint": "pendulum", "scale": 360 / 4096}],
-        "limits": {"max_speed_deg_s": 720, "max_effort": 0.6},
+        "limits": {"max_speed_deg_s": 900, "max_effort": 0.6},
     },
 }
 DESCRIPTIONS = {"furuta": ROTARY_PENDULUM}

@@ -55,10 +55,11 @@ class BatchEnv:
         self.event_bus.check()
         task = self.task
         which = np.ones(task.rigs, bool) if which is None else which
-        pose_rad = np.zeros((task.rigs, task.joints))
         # Drawn even if unused, so that a seed gives the same goals on every backend.
-        pose_rad[which] = task.draw_pose(self.rng, int(which.sum()), self.training)
-        self.reading = self.backend.reset(task.whole_pose(pose_rad, task.bench.resting_rad) if repose else None, which)
+        starts = task.draw_start(self.rng, int(which.sum()), self.training)
+        pose_rad = np.zeros((task.rigs, starts.shape[1]))
+        pose_rad[which] = starts
+        self.reading = self.backend.reset(pose_rad if repose else None, which)
         if repose:
             self._holder.reset(self.reading.angle_rad, which)
         else:

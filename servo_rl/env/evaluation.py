@@ -12,11 +12,12 @@ from servo_rl.bench import Bench
 from servo_rl.env.backends import BackendFactory, closing
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.rollout import Actor, EpisodeScore, Rollout, Trajectory, control_step, rollout, stock_task
-from servo_rl.env.tuned_gains import with_gains
+from servo_rl.env.tuned_gains import Tuning, with_gains
 from servo_rl.events import Progress, Score
 from servo_rl.recording import Log, logs_from
 from servo_rl.servos.models import Gains
-from servo_rl.tasks import Task
+from servo_rl.tasks import Furuta, Task
+from servo_rl.tasks.furuta_law import EnergyAndLqr, LawGains
 
 KEPT_TRAJECTORIES = 1000  # at least; the scores of all episodes are kept
 NEAR_START_RAD = math.radians(8)
@@ -60,6 +61,7 @@ class Evaluation:
     score: EpisodeScore = field(repr=False)
     trajectory: Trajectory = field(repr=False)
     gains: dict[str, dict[str, int]] | None = None  # of `tuned`: p, i and d, by the name of each joint that moves
+    law: dict[str, float] | None = None  # of `tuned` on a rotary pendulum: the gains of energy pumping and LQR
 
     def __repr__(self) -> str:
         error = f"mean miss {self.mean_miss:.3g}" if self.own_miss else f"mean error {self.mean_error_deg:.2f}°"
@@ -166,16 +168,21 @@ class Evaluator:
     def stock(self) -> Evaluation:
         """The stock controller's evaluation, which is made only once."""
         if self._stock is None:
-            # A position loop can only stall under a load that it cannot lift, so a real servo is spared that.
-            connect = BackendFactory("fast") if self.task.continuous and self.connect.drives_servo else self.connect
+            spared = self.connect.drives_servo and not self.task.suits_position_loop
+            connect = BackendFactory("fast") if spared else self.connect
             played = self._play(stock_task(self.task), None, connect)
             self._stock = evaluate(self.task, played, played.score.misses, simulated=not connect.drives_servo)
         return self._stock
 
-    def tuned(self, gains: Sequence[Gains] | None, episodes: int | None = None) -> Evaluation | None:
+    def tuned(self, gains: Tuning | None, episodes: int | None = None) -> Evaluation | None:
         """The stock controller with the result of `tuned_gains`, on all of the episodes or on so many of the first."""
         if gains is None:
             return None
+        if isinstance(gains, LawGains):
+            task = type(self.task)(self.connect.known(self.bench), self.task.control)  # whatever a policy was made for
+            assert isinstance(task, Furuta)
+            other = replace(self, task=task, episodes=episodes or self.episodes)
+            return replace(other.evaluate(EnergyAndLqr(task, [gains])), law=gains._asdict())
         result = self.stock()
         if list(gains) != [joint.gains for joint in self.bench.joints]:
             # Its logs are not kept: a twin should fit the gains that the policy has.
@@ -184,7 +191,7 @@ class Evaluator:
             result = evaluate(self.task, played, result.score.misses[:, : other.episodes], simulated=result.simulated)
         return replace(result, gains={self.bench.joints[i].name: gains[i]._asdict() for i in self.task.moved})
 
-    def compare(self, actor: Actor, gains: Sequence[Gains] | None = None) -> Comparison:
+    def compare(self, actor: Actor, gains: Tuning | None = None) -> Comparison:
         """Evaluate `actor` and the stock controller, and that with tuned `gains` too if there are any."""
         return Comparison(self.evaluate(actor), self.stock(), self.tuned(gains))
 

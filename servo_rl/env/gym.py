@@ -17,7 +17,7 @@ from servo_rl.env.success import SuccessJudge
 from servo_rl.env.window import Window, window_available
 from servo_rl.errors import SetupError, suggest
 from servo_rl.servos.control import Control
-from servo_rl.tasks import Arm, Task, find_task
+from servo_rl.tasks import Arm, Furuta, Task, find_task
 from servo_rl.tasks.base import GoalKind, Observation
 from servo_rl.tasks.scaling import labelled_dtype
 from servo_rl.tasks.track import with_goals
@@ -65,9 +65,25 @@ def infos_of(batch_env: BatchEnv) -> dict[str, Any]:
     angle_deg, goal_deg = angles_deg[..., 0] if task.joints == 1 else angles_deg
     limited = np.logical_or.reduce(task.own(command.limited), axis=1) if command else np.zeros(task.rigs, bool)
     infos = {"angle_deg": angle_deg, "goal_deg": goal_deg, "limited": limited}
+    if task.passive_joints:
+        sensors = [task.bench.sensors[task.sensor_index(name)] for name in task.passive_joints]
+        positions = np.hstack([task.passive(each.name).position / each.rad_per_unit for each in sensors])
+        infos["passive"] = positions[:, 0] if len(sensors) == 1 else positions
+    if isinstance(task, Furuta):
+        infos["lean_deg"] = -np.degrees(task.error_rad[:, 0])
     if isinstance(task, Arm):
         infos |= {"tip_m": task.tip_m, "goal_m": task.goal_m}
     return infos | {"goal": task.goal.copy()} if task.goal_size else infos
+
+
+def poses_to_draw(batch_env: BatchEnv, bench: Bench) -> tuple[Array, Array]:
+    """Each rig's pose and its goal, with the passive joints. With no goal, the pose hides the goal's copy."""
+    task, reading = batch_env.task, getattr(batch_env, "reading", None)  # there is none before the first reset
+    resting = np.tile(bench.resting_pose[len(bench.joints) :], (task.rigs, 1))
+    passive = reading.passive.position if reading and reading.passive else resting
+    poses = np.hstack([task.pose_rad, passive])
+    aimless = task.goal_size == 0 or (task.passive_joints and not task.suits_position_loop)
+    return poses, poses if aimless else np.hstack([task.whole_pose(task.goal_rad), passive])
 
 
 class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
@@ -235,8 +251,9 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
         if self._camera is None:
             from servo_rl.env.picture import Camera  # here, because running a policy needs no Pillow
 
-            self._camera = Camera(self._bench.mechanism, self._bench.table_m)
-        return self._camera.picture(self.task.pose_rad[0], self.task.whole_pose(self.task.goal_rad)[0])
+            self._camera = Camera(self._bench.full_mechanism, self._bench.table_m)
+        poses, goals = poses_to_draw(self._batch_env, self._bench)
+        return self._camera.picture(poses[0], goals[0])
 
     def _info(self, *, ended: bool = False) -> dict[str, Any]:
         if self._window:

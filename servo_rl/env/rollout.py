@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from servo_rl.backend import Array, Mask, Reading
+from servo_rl.backend import Array, Mask, PassiveReading, Reading
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.safety.wear import REVERSAL_RAD, Hysteresis
 from servo_rl.tasks import Task
@@ -30,6 +30,7 @@ class Trajectory:
     goal_rad: Array
     action: Array  # the one that led to this row
     request: Array  # what that action asked of the shield
+    passive: Array  # the sensors' positions, then their speeds, then their ages. Empty for a task that reads none
     lengths: Integers  # [episodes]: the steps that each really took. Later rows are padding
 
     @property
@@ -39,7 +40,8 @@ class Trajectory:
 
     def reading(self, row: int) -> Reading:
         """What the servos reported at that row."""
-        return Reading(0.0, self.angle_rad[row], self.speed_rad_s[row], effort=self.effort[row])
+        passive = PassiveReading(*np.split(self.passive[row], 3, axis=1)) if self.passive.size else None
+        return Reading(0.0, self.angle_rad[row], self.speed_rad_s[row], effort=self.effort[row], passive=passive)
 
     def select(self, episodes: Integers | slice) -> "Trajectory":
         """Only these episodes, in this order."""
@@ -127,14 +129,14 @@ def rollout(
         else:
             task.advance(task.action, last)
             reward = task.reward()
-        rows.append(_row(task, last, batch_env.request if moving else rows[-1][-1]))
+        rows.append(_row(task, last, batch_env.request if moving else rows[-1][-2]))
         rewards.append(np.array(reward, float))
         if step in task.judged_steps:
             misses.append(task.miss())
             errors_rad.append(np.abs(task.error_rad))
     batch_env.recording = None
     batch_env.backend.rest()
-    angle_rad, speed_rad_s, effort, goals_rad, action, request = map(np.array, zip(*rows, strict=True))
+    angle_rad, speed_rad_s, effort, goals_rad, action, request, passive = map(np.array, zip(*rows, strict=True))
     taken = np.arange(len(rewards))[:, None] < lengths
     squared_jumps = np.square(np.diff(action, axis=0)).mean(axis=2) * taken
     travel_rad, reversals, interventions = _wear(task, readings, np.take(step_readings, lengths))
@@ -149,7 +151,7 @@ def rollout(
         interventions=interventions,
         jitter=np.sqrt(squared_jumps[1:].sum(axis=0) / np.maximum(lengths - 1, 1)),
     )
-    trajectory = Trajectory(angle_rad, speed_rad_s, effort, goals_rad, action, request, lengths)
+    trajectory = Trajectory(angle_rad, speed_rad_s, effort, goals_rad, action, request, passive, lengths)
     return Rollout(trajectory, score, readings[: step_readings[-1] + 1], step_readings, complete)
 
 
@@ -180,7 +182,8 @@ def reversals_along(path_rad: Array) -> Array:
 
 def _row(task: Task, reading: Reading, request: Array) -> tuple[Array, ...]:
     assert reading.effort is not None
-    return task.angle_rad, task.speed_rad_s, task.own(reading.effort), task.goal_rad.copy(), task.action, request
+    effort, passive = task.own(reading.effort), np.concatenate(task.passive_reading, axis=1)
+    return task.angle_rad, task.speed_rad_s, effort, task.goal_rad.copy(), task.action, request, passive
 
 
 def _newest(reading: Reading, earlier: Reading, running: Mask) -> Reading:
@@ -188,6 +191,8 @@ def _newest(reading: Reading, earlier: Reading, running: Mask) -> Reading:
     kept: dict[str, Any] = {
         name: np.where(running[:, None], vars(reading)[name], vars(earlier)[name]) for name in names
     }
+    if reading.passive and earlier.passive:
+        kept["passive"] = PassiveReading(*np.where(running[:, None], reading.passive, earlier.passive))
     return replace(reading, **kept)
 
 

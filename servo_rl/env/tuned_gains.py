@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from servo_rl.bench import Bench, Joint
 from servo_rl.env.backends import closing, open_backend
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.rollout import reversals_along, rollout, stock_task
+from servo_rl.env.tuned_law import tuned_law
 from servo_rl.safety.position_shield import BUZZING_PER_S
 from servo_rl.safety.response import response_of
 from servo_rl.safety.shield import Shield
 from servo_rl.servos.models import GAIN_REGISTERS, Gains
 from servo_rl.servos.parameters import Actuator
-from servo_rl.tasks import Task
+from servo_rl.tasks import Furuta, Task
+from servo_rl.tasks.furuta_law import LawGains
+from servo_rl.tasks.scaling import overrides_of
+
+Tuning = Sequence[Gains] | LawGains
 
 RIGS, SEED = 8, 2**40  # the seed lies beyond any that `eval` takes
 P_STEP, MOST_P_STEPS = 2.5, 6
@@ -45,14 +51,17 @@ def with_gains(bench: Bench, gains: Sequence[Gains]) -> Bench:
     return replace(bench, joints=tuple(joints))
 
 
-def tuned_gains(task: Task, bench: Bench, goal_rad: Array | None = None) -> list[Gains] | None:
+def tuned_gains(task: Task, bench: Bench, goal_rad: Array | None = None) -> Any:
     """For each servo, the gains that give the stock controller its least error on `task` without hunting.
 
     It raises P with D to match, and then tries other D and I gains. All joints try theirs in the same episodes.
-    There are none for a joint that turns freely, which position control cannot drive, or without the simulator.
+    A rotary pendulum gets those of energy pumping and LQR instead. There are none for any other task that does not
+    suit a position loop, or without the simulator.
     """
-    if task.continuous or not importlib.util.find_spec("numba"):
+    if not importlib.util.find_spec("numba"):
         return None
+    if not task.suits_position_loop:
+        return tuned_law(task, bench) if isinstance(task, Furuta) and not overrides_of(type(task)) else None
     search = _Search(task, bench, goal_rad)
     for _ in range(MOST_P_STEPS):
         if not search.improve(search.stiffer):

@@ -16,7 +16,7 @@ from servo_rl.bench.builtin import choose_bench
 from servo_rl.bench.sensor import SensorFunctions
 from servo_rl.env.backends import open_backend
 from servo_rl.env.batch_env import BatchEnv
-from servo_rl.env.gym import ServoEnv, goal_from, infos_of, make_task, spaces_of
+from servo_rl.env.gym import ServoEnv, goal_from, infos_of, make_task, poses_to_draw, spaces_of
 from servo_rl.env.success import SuccessJudge
 from servo_rl.errors import SetupError
 from servo_rl.servos.control import Control
@@ -138,8 +138,8 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
             return None
         from servo_rl.env.picture import Camera
 
-        self._camera = self._camera or Camera(self.bench.mechanism, self.bench.table_m)
-        return tuple(map(self._camera.picture, self.task.pose_rad, self.task.whole_pose(self.task.goal_rad)))
+        self._camera = self._camera or Camera(self.bench.full_mechanism, self.bench.table_m)
+        return tuple(map(self._camera.picture, *poses_to_draw(self.batch_env, self.bench)))
 
     def close_extras(self, **_options: Any) -> None:
         self.batch_env.backend.close()

@@ -8,22 +8,22 @@ from servo_rl.mechanism import BASE, Shape
 from servo_rl.mechanism.description import Description, FileJoint, FileLink
 
 ARM, PENDULUM = 0, 1
-PIVOT_M = np.array([0.1, 0.0, 0.015])  # from the servo's horn, with the arm along x
+PIVOT_M = np.array([0.15, 0.0, 0.015])  # from the servo's horn, with the arm along x
 DAMPING_NM_S, FRICTION_NM = 3e-5, 6e-5  # estimates for two small shielded bearings with their grease washed out
 
 # Each part is taken as a solid box: its link, its mass in grams, and its centre and size in millimetres.
 _PARTS = (
     (BASE, 18.0, (-8, 0, -13), (34, 20, 26)),  # the servo
-    (ARM, 16.0, (38, 0, 10), (104, 16, 20)),  # the printed arm and its screws
-    (ARM, 1.6, (45, 0, 15), (4, 10, 10)),  # the bearings
-    (ARM, 1.6, (88, 0, 15), (4, 10, 10)),
-    (ARM, 3.5, (30, 0, 15), (4, 23, 23)),  # the encoder's board
-    (ARM, 3.0, (15, 0, 30), (30, 4, 30)),  # as much of its cable as turns with the arm
-    (PENDULUM, 3.9, (70, 0, 15), (70, 3, 3)),  # the steel shaft
-    (PENDULUM, 1.0, (36, 0, 15), (6, 8, 8)),  # the magnet and its holder
-    (PENDULUM, 2.0, (100, 0, 12), (10, 10, 16)),  # the hub
-    (PENDULUM, 2.7, (100, 0, -110), (3, 3, 250)),  # the carbon rod
-    (PENDULUM, 5.0, (100, 0, -230), (10, 10, 10)),  # the weight
+    (ARM, 20.0, (60, 0, 10), (154, 16, 20)),  # the printed arm and its screws
+    (ARM, 1.6, (55, 0, 15), (4, 10, 10)),  # the bearings
+    (ARM, 1.6, (135, 0, 15), (4, 10, 10)),
+    (ARM, 3.5, (40, 0, 15), (4, 23, 23)),  # the encoder's board
+    (ARM, 3.0, (20, 0, 30), (40, 4, 30)),  # as much of its cable as turns with the arm
+    (PENDULUM, 6.1, (100, 0, 15), (110, 3, 3)),  # the steel shaft
+    (PENDULUM, 1.0, (46, 0, 15), (6, 8, 8)),  # the magnet and its holder
+    (PENDULUM, 2.0, (150, 0, 12), (10, 10, 16)),  # the hub
+    (PENDULUM, 2.2, (150, 0, -85), (3, 3, 200)),  # the carbon rod
+    (PENDULUM, 2.5, (150, 0, -180), (10, 10, 5)),  # the weight
 )
 
 

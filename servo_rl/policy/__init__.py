@@ -19,6 +19,7 @@ from servo_rl.tasks.interface import Interface
 from servo_rl.tasks.scaling import compare, label_of, label_on, overrides_of
 
 RANGE_SLACK_RAD = 1e-6
+SAME_REST_RAD = 0.2
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,8 @@ class Policy:
             raise SetupError(f"The policy does not suit this bench: {mismatch}. Train one with this bench file.")
         bench.check_control(self.control)
         instance = self.scaled_task(task)
+        if instance.passive_joints and (mismatch := _sensors_mismatch(instance.bench, bench)):
+            raise SetupError(f"The policy does not suit this bench: {mismatch}. Train one with this bench file.")
         if tuple(instance.layout()) != self.layout or instance.action_size != self.interface.actions:
             remedy = f"Name its task with --task {self.own_task}" if self.own_task else "Use the task it was trained on"
             raise SetupError(f"The policy observes {', '.join(self.layout)}, which {task.__name__} does not. {remedy}.")
@@ -197,3 +200,16 @@ class Policy:
             if MODES[self.control].sets_angle and same_model and trained.gains != joint.gains:
                 return f"it learned with {trained.gains}, and {joint.name!r} has {joint.gains}"
         return None
+
+
+def _sensors_mismatch(own: Bench, bench: Bench) -> str | None:
+    """A joint that turns the other way, or has another zero, would make a policy push the wrong way."""
+    names = [", ".join(repr(sensor.name) for sensor in each.sensors) or "none" for each in (own, bench)]
+    if names[0] != names[1]:
+        return f"it learned with sensors on {names[0]}, and the bench has {names[1]}"
+    same_axes = np.allclose(own.full_mechanism.axes, bench.full_mechanism.axes, atol=SAME_REST_RAD)
+    servos = len(own.joints)
+    offsets_m = [each.full_mechanism.offsets_m[servos:] for each in (own, bench)]
+    same_side = (np.multiply(*offsets_m).sum(axis=1) >= 0).all()
+    same_rest = (np.cos(own.resting_pose - bench.resting_pose)[servos:] > np.cos(SAME_REST_RAD)).all()
+    return None if same_axes and same_side and same_rest else f"it learned with another axis or zero for {names[0]}"

@@ -7,15 +7,16 @@ from pathlib import Path
 from servo_rl.errors import SetupError, suggest
 from servo_rl.tasks.arm import Arm
 from servo_rl.tasks.base import Task
+from servo_rl.tasks.furuta import Furuta
 from servo_rl.tasks.interface import Signal
 from servo_rl.tasks.reach import Reach
 from servo_rl.tasks.settle import Settle
 from servo_rl.tasks.swingup import SwingUp
 from servo_rl.tasks.track import Track
 
-__all__ = ["TASKS", "Arm", "Reach", "Settle", "Signal", "SwingUp", "Task", "Track", "find_task"]
+__all__ = ["TASKS", "Arm", "Furuta", "Reach", "Settle", "Signal", "SwingUp", "Task", "Track", "find_task"]
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Reach, Settle, Track, SwingUp, Arm)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Reach, Settle, Track, SwingUp, Arm, Furuta)}
 
 
 def find_task(name: str | type[Task]) -> type[Task]:

@@ -4,7 +4,8 @@ import math
 import re
 from collections import defaultdict
 from functools import cached_property, partial
-from typing import Any, ClassVar, Literal, Self
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,15 @@ from servo_rl.tasks.rig_view import RigView
 Observation = NDArray[np.float32]
 GoalKind = Literal["smooth", "camera", "steps", "still"]
 OFFSET_SPAN_RAD = math.radians(25)
-BUILTIN_NAMES = ("reach", "settle", "track", "swingup", "arm")
+CROSSING_S = 0.5  # a passive joint's speed is scaled by half of its range in this time
+BUILTIN_NAMES = ("reach", "settle", "track", "swingup", "arm", "furuta")
+
+
+class Obstacle(NamedTuple):
+    """Something about a bench that makes a task hard."""
+
+    severity: float  # from 1 on, the task is not expected to be solved
+    text: str  # the cause and its remedy
 
 
 class Task(RigView):
@@ -39,7 +48,7 @@ class Task(RigView):
     name: ClassVar[str] = "Task"  # a built-in task's subclass keeps its parent's, and any other gets its class's
     builtin_name: ClassVar[str | None] = None  # the built-in task that it is or extends
     controls: ClassVar[tuple[Control, ...]] = tuple(MODES)  # the first is the default
-    builtin_bench: ClassVar[str] = "lever"
+    builtin_bench: ClassVar[str | Path] = "lever"  # a built-in bench, or the Path of a bench file
     joints: int = 0  # how many it needs, or 0 for any. An instance has the number that it moves
     action_size: int = 0  # 0 for one number for each joint. An instance has the number
     goal_size: ClassVar[int | None] = None  # None for an angle for each joint, or how many numbers of your own
@@ -49,6 +58,7 @@ class Task(RigView):
     training_share: float = 1.0  # how much of an episode training in simulation plays
     goal_kind: GoalKind = "smooth"  # only `track` has others
     judged_against_stock: ClassVar[bool] = False
+    runs_on: ClassVar[bool] = False  # whether `run` goes on past an episode's end, as it does for a continuous joint
     observation_bound: ClassVar[float] = 4.0
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -127,10 +137,15 @@ class Task(RigView):
         if self.continuous:
             inputs = {"cos_position": Signal(""), "sin_position": Signal("")} | inputs
             del inputs["position"]
+        for name in self.passive_joints:
+            middle, half = self.passive_range(name)
+            unit = "m" if self.bench.sensors[self.sensor_index(name)].slides else "rad"
+            inputs[f"{name}.position"] = Signal.of(unit, half, middle)
+            inputs[f"{name}.speed"] = Signal.of(f"{unit}/s", half / CROSSING_S)
         return inputs | {"last_action": Signal("")}
 
     def input_values(self) -> dict[str, Array]:
-        """All that can be an input, by name, each [rigs, n] in its own unit. Use only what a servo reports."""
+        """All that can be an input, by name, each [rigs, n] in its own unit. Use only what the rig reports."""
         values = {
             "position": self.angle_rad,
             "speed": self.speed_rad_s,
@@ -140,6 +155,8 @@ class Task(RigView):
         }
         if self.continuous:
             values |= {"cos_position": np.cos(self.angle_rad), "sin_position": np.sin(self.angle_rad)}
+        for name in self.passive_joints:
+            values[f"{name}.position"], values[f"{name}.speed"], _ = self.passive(name)
         return values
 
     def features(self) -> dict[str, Array]:
@@ -176,6 +193,11 @@ class Task(RigView):
         """[count, joints]: where simulated rigs start."""
         return self.draw_goal(rng, count) if self.goal_size is None else self._draw_angles(rng, count)
 
+    def draw_passive(self, rng: np.random.Generator, count: int, training: bool) -> dict[str, Array]:
+        """Where simulated rigs' `passive_joints` start, by name, each [count, 1]. One that is left out is at rest."""
+        ranges = {name: self.passive_range(name) for name in self.passive_joints}
+        return {name: middle + half * rng.uniform(-1, 1, (count, 1)) for name, (middle, half) in ranges.items()}
+
     def draw_goal(self, rng: np.random.Generator, count: int) -> Array:
         """[count, joints] of angles, or [count, goal_size]."""
         return self._draw_angles(rng, count) if self.goal_size is None else rng.uniform(-1, 1, (count, self.goal_size))
@@ -195,6 +217,16 @@ class Task(RigView):
         """A step was taken. Update `episode_state` here, since `reward` and `features` may be called twice."""
 
     # The life of an episode.
+
+    def draw_start(self, rng: np.random.Generator, count: int, training: bool) -> Array:
+        """[count, servos]: `draw_pose` among the held joints. A task that reads sensors adds each passive joint."""
+        pose_rad = self.whole_pose(self.draw_pose(rng, count, training), self.bench.resting_rad)
+        if not self.passive_joints:
+            return pose_rad
+        servos, pose = pose_rad.shape[1], np.tile(self.bench.resting_pose, (count, 1))
+        for name, position in self.draw_passive(rng, count, training).items():
+            pose[:, servos + self.sensor_index(name)] = np.ravel(position)
+        return np.hstack([pose_rad, pose.clip(*self.bench.pose_ranges_rad)[:, servos:]])
 
     def prepare_rig(self, drive: Drive) -> None:
         """Before an episode on a rig that could not be re-posed, bring it to where one may start."""
@@ -254,7 +286,17 @@ class Task(RigView):
     @property
     def recipe_name(self) -> str:
         """The built-in task whose settings it learns with."""
-        return self.builtin_name or "settle"
+        return self.builtin_name or ("furuta" if self.passive_joints else "settle")
+
+    @property
+    def suits_position_loop(self) -> bool:
+        """If not, the stock controller could only stall or stand still, so it is neither tuned nor run on a servo."""
+        return not (self.continuous or (self.passive_joints and self.goal_size is not None))
+
+    def obstacle(self, least_severity: float = 0.6) -> str | None:
+        """What is most likely to keep the task from being solved on its bench, if anything is known to be so severe."""
+        worst = self._worst_obstacle()
+        return worst.text if worst and worst.severity >= least_severity else None
 
     @property
     def open_loop(self) -> bool:
@@ -301,6 +343,9 @@ class Task(RigView):
     def goal_from_point(self, goal_m: object, near_rad: Array | None = None) -> Array:
         """A user's point for the tip, as one row of `goal_rad`: the nearest to `near_rad`, or to the present pose."""
         raise SetupError(f"{self.name} takes no point as its goal. Give it angles, or use a policy for `arm`.")
+
+    def _worst_obstacle(self) -> Obstacle | None:
+        return None
 
     def _joint_chatter(self) -> Array:
         jump = np.abs(self.action - self.previous_action)

@@ -40,6 +40,7 @@ def checked_reward(task: Task, reward: Array) -> Array:
 def _one_step(task: Task) -> None:
     rng = np.random.default_rng(0)
     pose_rad, action = task.draw_pose(rng, RIGS, True), rng.uniform(-1, 1, (RIGS, task.action_size))
+    task.draw_start(rng, RIGS, True)
     task.begin(np.ones(RIGS, bool), Reading.idle(pose_rad), rng)
     if np.shape(task.request(action)) != (RIGS, task.joints):
         raise SetupError(f"{type(task).__name__}.request must give {task.joints} number(s) for each rig, one a joint.")

@@ -23,7 +23,7 @@ class Signal:
         scale: One value, or one for each number.
         offset: Likewise.
         curve: `fading_sum` is the mean of 8x / (1 + x²) over about `memory_s`, which the task works out step by step.
-        memory_s: Only for `fading_sum`.
+        memory_s: For that, and for any other quantity that the task averages or estimates over time.
     """
 
     unit: str
@@ -40,7 +40,7 @@ class Signal:
         scales, offsets = (tuple(np.array(each, float).ravel().tolist()) for each in (scale, offset))
         if not (np.isfinite([*scales, *offsets, memory_s]).all() and offsets and scales and all(scales)):
             raise ValueError("a scale is zero, missing or not finite")
-        if curve not in get_args(Curve) or (curve == "fading_sum") != (memory_s > 0):
+        if curve not in get_args(Curve) or memory_s < 0 or (curve == "fading_sum" and not memory_s):
             raise ValueError("an input has an unknown curve, or a memory that does not suit it")
         return cls(_short(unit), scales, offsets, curve, float(memory_s))
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from servo_rl.backend import Array, Mask, Reading
+from servo_rl.backend import Array, Mask, PassiveReading, Reading
 from servo_rl.bench import Bench, one_or_each
-from servo_rl.errors import SetupError
+from servo_rl.errors import SetupError, suggest
 from servo_rl.mechanism import ARM_JOINTS
 
 HOME_CHOICES, HOME_ROOM = 64, 0.3  # the room is a share of the half range
@@ -36,6 +36,7 @@ class RigView:
     """
 
     name: ClassVar[str]
+    passive_joints: tuple[str, ...] = ()  # those that it reads, each of which needs a [[sensor]]
     continuous: ClassVar[bool] = False
     moves_held_joints: ClassVar[bool] = False  # whether it also moves those with `hold = true`, such as a gripper
     goal_fraction: ClassVar[float] = 0.8  # goals lie in this much of the range
@@ -52,6 +53,29 @@ class RigView:
         self.angle_rad, self.speed_rad_s = np.zeros((rigs, len(self.moved))), np.zeros((rigs, len(self.moved)))
         self.pose_rad = np.tile(bench.resting_rad, (rigs, 1))  # of every servo, the held ones too
         self._last_reading = Reading.idle(self.angle_rad)
+        self._sensors = {name: _find_sensor(bench, name, self.name) for name in self.passive_joints}
+        # Of every sensor, if the task reads any. Until one reports, its joint is taken to be at rest.
+        resting = bench.resting_pose[len(bench.joints) :] if self._sensors else np.zeros(0)
+        self.passive_reading = PassiveReading.still(np.tile(resting, (rigs, 1)))
+
+    def passive(self, name: str) -> PassiveReading:
+        """A passive joint's `position`, `speed` and `age_s` by its sensor, each [rigs, 1], in radians or metres."""
+        index, (position, speed, age_s) = self.sensor_index(name), self.passive_reading
+        return PassiveReading(position[:, index, None], speed[:, index, None], age_s[:, index, None])
+
+    def sensor_index(self, name: str) -> int:
+        """Its place in `bench.sensors`."""
+        if name not in self._sensors:
+            raise SetupError(f"{self.name} reads the joint {name!r}. Name it in the task's `passive_joints`.")
+        return self._sensors[name]
+
+    def passive_range(self, name: str) -> tuple[float, float]:
+        """The middle between a passive joint's end stops and the way from there to each, or else its rest and π."""
+        index = self.sensor_index(name)
+        sensor = self.bench.sensors[index]
+        if math.isinf(sensor.high_rad - sensor.low_rad):
+            return float(self.bench.resting_pose[len(self.bench.joints) + index]), math.pi
+        return (sensor.high_rad + sensor.low_rad) / 2, (sensor.high_rad - sensor.low_rad) / 2
 
     @Derived
     def effort(self) -> Array:
@@ -98,6 +122,8 @@ class RigView:
         else:
             self.pose_rad, reading = reading.angle_rad, reading.of_joints(self.moved)
         self._last_reading, self.angle_rad, self.speed_rad_s = reading, reading.angle_rad, reading.speed_rad_s
+        if self._sensors and reading.passive:
+            self.passive_reading = reading.passive
 
     @property
     def on_arm(self) -> bool:
@@ -157,3 +183,10 @@ class RigView:
                 "Check table_m, range_deg, max_effort and supply_v."
             )
         return np.resize(angles_rad, (count, len(self.moved)))
+
+
+def _find_sensor(bench: Bench, name: str, task: str) -> int:
+    if name not in (names := [sensor.name for sensor in bench.sensors]):
+        hint = suggest(name, names) if names else "Give it a [[sensor]] in a bench file."
+        raise SetupError(f"{task} reads the passive joint {name!r}, which no sensor of this bench measures. {hint}")
+    return names.index(name)

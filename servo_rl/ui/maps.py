@@ -1,13 +1,14 @@
 """What a policy does over a grid of situations."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from servo_rl.backend import Array, Reading
+from servo_rl.backend import Array, PassiveReading, Reading
 from servo_rl.policy import Policy
-from servo_rl.tasks import TASKS
+from servo_rl.tasks import TASKS, Furuta
 
 GRID = 81
 ACTION_NAMES = {"position": "position", "goal_offset": "offset from the goal", "duty": "PWM duty", "current": "current"}
@@ -34,6 +35,8 @@ def policy_maps_of(policy: Policy) -> list[PolicyMap]:
     task = policy.scaled_task(policy.builtin_task(), GRID * GRID)
     if tuple(task.layout()) != policy.layout:
         return []
+    if isinstance(task, Furuta):
+        return [_pendulum_map(policy, task)]
     maps, sweep = [], np.linspace(-1, 1, GRID)
     for index, joint in enumerate(task.own_joints):
         angle_rad = np.tile(task.centre_rad, (task.rigs, 1))
@@ -57,3 +60,16 @@ def policy_maps_of(policy: Policy) -> list[PolicyMap]:
         action = policy(task.observe())[:, index].reshape(GRID, GRID).astype(np.float64)
         maps.append(PolicyMap(*axes, action, ACTION_NAMES[policy.interface.meaning]))
     return maps
+
+
+def _pendulum_map(policy: Policy, task: Furuta) -> PolicyMap:
+    """With the arm still at its centre. The speeds go a little beyond that of a fall from the top."""
+    model, sweep = task.model, np.linspace(-1, 1, GRID)
+    leans_rad, speeds_rad_s = math.pi * sweep, 2.5 * model.rate_rad_s * sweep
+    grids = np.tile(leans_rad, GRID) + model.upright_rad, np.repeat(speeds_rad_s, GRID), np.zeros(task.rigs)
+    sensed = PassiveReading(*(np.tile(each[:, None], len(task.bench.sensors)) for each in grids))
+    reading = replace(Reading.idle(np.tile(task.centre_rad, (task.rigs, 1))), passive=sensed)
+    task.begin(np.ones(task.rigs, bool), reading, np.random.default_rng(0))
+    action = policy(task.observe()).reshape(GRID, GRID).astype(np.float64)
+    axes = "pendulum from upright (°)", np.degrees(leans_rad), "its speed (°/s)", np.degrees(speeds_rad_s)
+    return PolicyMap(*axes, action, ACTION_NAMES[policy.interface.meaning])

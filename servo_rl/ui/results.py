@@ -55,9 +55,10 @@ def comparison_table(title: str, evaluations: Mapping[str, Mapping[str, Any]]) -
 
 
 def _legend(evaluations: Mapping[str, Mapping[str, Any]]) -> str:
-    tuned = any(summary.get("tuned") for summary in evaluations.values())
+    tuned = next((summary["tuned"] for summary in evaluations.values() if summary.get("tuned")), None)
+    rival = "energy pumping with LQR" if tuned and tuned.get("law") else "that with better gains"
     sentences = [
-        "Stock is the servo's own controller" + (", and tuned is that with better gains." if tuned else "."),
+        "Stock is the servo's own controller" + (f", and tuned is {rival}." if tuned else "."),
         "The twin is the simulator of this servo, given the same goals as the servo." * ("twin" in evaluations),
         "Intervals are at 95%. Travel in degrees, reversals and steps that the shield limited are for one episode.",
     ]
@@ -113,6 +114,12 @@ def _as_good(rival: Mapping[str, Any], policy: Mapping[str, Any]) -> bool:
 
 def _against_tuned(summary: Mapping[str, Any]) -> str:
     policy, tuned = summary["policy"], summary["tuned"]
+    if tuned.get("law"):
+        ours, theirs = (
+            f"{each['success_rate']:.0%} with {each['reversals']:.1f} reversals" for each in (policy, tuned)
+        )
+        where = f" ({SIMULATED})" * only_rival_simulated(summary, "tuned")
+        return f"The policy succeeds in {ours} an episode, and tuned energy pumping with LQR{where} in {theirs}."
     by_return, gains = policy["own_reward"], gains_text(tuned)
     gains += f"; {SIMULATED}" * only_rival_simulated(summary, "tuned")
     if tuned["mean_return"] >= policy["mean_return"] if by_return else _as_good(tuned, policy):

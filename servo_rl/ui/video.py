@@ -52,6 +52,8 @@ def _frames(env: ServoEnv, policy: Policy, seed: int, stride: int, frame_s: floa
 
 def _standing(info: dict[str, Any]) -> str:
     """An arm has too many angles for a line."""
+    if "lean_deg" in info:
+        return f"arm {info['angle_deg']:.1f}°\npendulum {abs(info['lean_deg']):.1f}° from upright"
     angles_deg, goals_deg = np.ravel(info["angle_deg"]), np.ravel(info["goal_deg"])
     if len(angles_deg) < ARM_JOINTS:
         return "angle {}\ngoal {}".format(

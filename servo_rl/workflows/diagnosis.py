@@ -21,8 +21,8 @@ POSES = 64
 
 def diagnose(task: Task, bench: Bench, result: Comparison) -> str | None:
     """The cause and its remedy, or None if the bench shows none. `result` is where the policy fell short."""
-    if task.continuous:
-        return None
+    if not task.suits_position_loop:
+        return task.obstacle()
     response = response_of(bench)
     shares = np.random.default_rng(0).uniform(-1, 1, (POSES, task.joints))
     shares[:2] = [[-1], [1]]

@@ -154,7 +154,7 @@ def _follow(batch_env: BatchEnv, setup: Setup, goals: Goals, seconds: float, res
             time.sleep(task.bench.period_s)
             elapsed_s += task.bench.period_s
             continue
-        if new_goal or halted or (episode_over and goals.goal_rad is None and not task.continuous):
+        if new_goal or halted or (episode_over and goals.goal_rad is None and not (task.continuous or task.runs_on)):
             batch_env.reset(repose=False, goal_rad=goals.goal_rad)
             start_s = min(start_s, batch_env.reading.time_s - elapsed_s)  # a simulated clock stood still while halted
             episode_over = False

@@ -19,7 +19,7 @@ from servo_rl.env.evaluation import Evaluator
 from servo_rl.env.tuned_gains import tuned_gains
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
-from servo_rl.events import Stage, Started
+from servo_rl.events import Notice, Stage, Started
 from servo_rl.files import read_json
 from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.recipes import load_settings, recipe
@@ -214,6 +214,8 @@ def _learn(plan: TrainPlan, request: TrainRequest, folder: RunFolder, event_bus:
             steps_before=before.steps,
             logger=logger,
         )
+    if not learned.solved and (obstacle := plan.task.obstacle()):
+        event_bus.emit(Notice(obstacle, "warning"))
     event_bus.emit(Stage("compare with the stock controller"))
     connect = BackendFactory(plan.backend, event_bus)
     evaluator = Evaluator(plan.task, plan.bench, connect, REPORTED_EPISODES, plan.seed, True, plan.goal_rad)

@@ -19,7 +19,7 @@ from servo_rl.env.backends import closing, open_backend
 from servo_rl.env.gym import ServoEnv
 from tests.trees import PAN_TILT, THREE_JOINTS, keyed_bench
 
-IDS = ["ServoReach-v0", "ServoSettle-v0", "ServoTrack-v0", "ServoSwingUp-v0", "ServoArm-v0"]
+IDS = ["ServoReach-v0", "ServoSettle-v0", "ServoTrack-v0", "ServoSwingUp-v0", "ServoArm-v0", "ServoFuruta-v0"]
 BULLET = pytest.param(
     "bullet", marks=pytest.mark.skipif(not KINDS["bullet"].installed, reason="PyBullet is not installed")
 )

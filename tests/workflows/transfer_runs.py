@@ -27,7 +27,7 @@ class Run(NamedTuple):
     rounds: int
 
 
-def true_servos(bench, seed, load_factor=None):
+def true_parameters(bench, seed, load_factor=None):
     """Motor constants up to 15% off, friction up to 30%, the load up to 10% unless given, and more delay."""
     rng = np.random.default_rng(seed)
 
@@ -39,6 +39,11 @@ def true_servos(bench, seed, load_factor=None):
     actuators = [each._replace(delay_s=rng.uniform(0.005, 0.025)) for each in actuators]
     load_factors = [load_factor or rng.uniform(0.9, 1.1)] * len(LOAD_TERMS)
     loads = [scaled(joint.load, LOAD_TERMS, load_factors) for joint in bench.joints]
+    return actuators, loads
+
+
+def true_servos(bench, seed, load_factor=None):
+    actuators, loads = true_parameters(bench, seed, load_factor)
     return EmulatedBus.from_bench(bench, actuators, loads, seed=seed, imperfections=REALISTIC)
 
 

@@ -119,6 +119,7 @@ def _trajectory(columns: dict[str, Any]) -> Trajectory:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("it holds a number that is not finite")
     arrays.setdefault("effort", np.full_like(arrays["angle_rad"], np.nan))  # release 0.1.0 did not keep it
+    arrays.setdefault("passive", arrays["angle_rad"][..., :0])
     return Trajectory(**arrays, lengths=np.array([steps]))
 
 
