@@ -64,7 +64,7 @@ class Log:
         assert self.others is not None
         column = self.others[:, self.other_names.index(name)]
         time_s, position = self.time_s[~np.isnan(column)], column[~np.isnan(column)]
-        if len(time_s) and 0 < self.sensor_rates_hz.get(name, 0) * np.ptp(time_s) < REPEATING_SHARE * len(time_s):
+        if len(time_s) > 1 and self.sensor_rates_hz.get(name, np.inf) * np.ptp(time_s) < REPEATING_SHARE * len(time_s):
             changed = np.diff(position, prepend=np.inf) != 0
             return time_s[changed], position[changed]
         return time_s, position

@@ -41,8 +41,15 @@ def outcome_of(*arguments, exit_code=0, stdin=None):
 @contextmanager
 def emulator_process(*arguments):
     """Yields the port of `servo-rl emulate`, run in a process of its own."""
+    with emulator_ports(*arguments) as first_line:
+        yield first_line["port"]
+
+
+@contextmanager
+def emulator_ports(*arguments):
+    """Likewise, all that its first line says."""
     with subprocess.Popen([*SERVO_RL, "emulate", *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield json.loads(process.stdout.readline())["port"]
+            yield json.loads(process.stdout.readline())
         finally:
             process.kill()

@@ -1,7 +1,7 @@
 """The user's bench: servos, loads and limits. `bench.file` reads it, `bench.builtin` makes one up for simulation."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -294,6 +294,12 @@ class Bench:
         given = {name: SensorFunction(function) for name, function in functions.items()}
         sensors = tuple(replace(sensor, function=given.get(sensor.name)) for sensor in self.sensors)
         return replace(self, sensors=sensors) if sensors else self
+
+    def needing(self, names: Collection[str]) -> "Bench":
+        """Only the sensors of these joints are read, so the others' boards need not even be plugged in."""
+        if all(sensor.needed == (sensor.name in names) for sensor in self.sensors):
+            return self
+        return replace(self, sensors=tuple(replace(sensor, needed=sensor.name in names) for sensor in self.sensors))
 
     def without_twins(self) -> "Bench":
         return self.without_servo_twins().with_sensor_twins({})

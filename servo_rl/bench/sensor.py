@@ -65,6 +65,7 @@ class Sensor:
     column: int = field(default=1, compare=False)  # the first number of a line is 1
     function: SensorFunction | None = field(default=None, compare=False)
     needed: bool = field(default=True, compare=False)  # if not, as by a task that does not read it, it is left alone
+    calibrated: bool = field(default=True, compare=False)  # if not, its zero and direction are being found
 
     @property
     def known(self) -> Passive:

@@ -49,7 +49,11 @@ def calibrate(
     touch: Annotated[
         bool, Option("--touch", help="Correct the zeros and the table of --bench, as you slide the tip over it.")
     ] = False,
-    bench: Annotated[Path | None, Option(help="The bench file that --touch corrects.")] = None,
+    bench: Annotated[Path | None, Option(help="The bench file that --touch or --sensor corrects.")] = None,
+    sensor: Annotated[
+        bool, Option("--sensor", help="Find the zero and direction of each sensor of --bench. This moves the servo.")
+    ] = False,
+    sensor_port: Annotated[str | None, Option(help="With that: enter this as the port of their board.")] = None,
     servo_id: Annotated[int | None, Option("--id", min=0, max=253, help="Needed if there are several.")] = None,
     range_deg: Annotated[
         tuple[float, float] | None, Option(metavar="LO HI", help="Ask nothing: the joint is at its zero now.")
@@ -66,15 +70,23 @@ def calibrate(
     set_return_delay_us: Annotated[int | None, Option(help="Store a new return delay in the servo.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a bench file, as you move the joints by hand. Torque is never switched on."""
+    """Write a bench file, as you move the joints by hand. Only --sensor switches torque on."""
     with session(as_json) as command:
         changes = {"--set-id": set_id, "--set-baud": set_baud, "--set-return-delay-us": set_return_delay_us}
         for_a_servo = changes | {"--id": servo_id, "--range-deg": range_deg, "--name": name}
         for_a_servo |= {"--continuous": continuous, "--reverse": reverse, "--fast-adapter": fast_adapter}
         for_an_arm = {"--robot": robot, "--urdf": urdf, "--tip": tip, "--from-lerobot": from_lerobot}
-        if touch or bench:
+        if sensor or sensor_port:
+            if not (sensor and bench):
+                raise SetupError("To calibrate the sensors of a bench file, give both --sensor and --bench.")
+            _refuse(for_a_servo | for_an_arm | {"--out": out, "--touch": touch}, "--sensor")
+            command.output |= _calibrate_sensors(bench, port, sensor_port)
+        elif touch or bench:
             if not (touch and bench):
-                raise SetupError("--touch and --bench go together. To write a new bench file, give --port and --out.")
+                raise SetupError(
+                    "--touch and --bench go together, as do --sensor and --bench. To write a new bench file, give "
+                    "--port and --out."
+                )
             _refuse(for_a_servo | for_an_arm | {"--out": out}, "--touch")
             command.output |= _touch(bench, port)
         elif port is None or out is None:
@@ -105,6 +117,7 @@ def _calibrate_servo(
     continuous: bool,
     reverse: bool,
 ) -> dict[str, Any]:
+    from servo_rl.bench.file import load_bench
     from servo_rl.driver.calibrate import calibrate_in_place, check_range
     from servo_rl.driver.scan import open_line
     from servo_rl.ui.guide import guide
@@ -124,7 +137,8 @@ def _calibrate_servo(
             done = calibrate_in_place(line, servo_id, out, plan, range_deg, -1 if reverse else 1)
     found = done.found
     say(*done.notes, f"Wrote the {found.model.name} with id {found.id} to {out}.")
-    say(f"Next: servo-rl identify --bench {out}")
+    has_sensors = load_bench(out, twins=False).sensors
+    say(f"Next: servo-rl {'calibrate --sensor' if has_sensors else 'identify'} --bench {out}")
     return {"bench": str(out), "id": found.id, "model": found.model.name, "baud": found.baud}
 
 
@@ -172,6 +186,18 @@ def _touch(path: Path, port: str | None) -> dict[str, Any]:
     say(f"The table is at {1000 * touch.table_m:+.0f} mm.", *notes, f"Corrected {path}.")
     say(f"Next: fold the arm into its rest pose, then servo-rl transfer arm --bench {path}")
     return {"bench": str(path), "zero_errors_deg": errors_deg, "table_m": round(touch.table_m, 4)}
+
+
+def _calibrate_sensors(path: Path, port: str | None, sensor_port: str | None) -> dict[str, Any]:
+    from servo_rl.env.backends import BackendFactory
+    from servo_rl.ui.results import say
+    from servo_rl.workflows.calibrate_sensors import calibrate_file
+
+    say("The servo will move for a few seconds. Keep your hands clear.")
+    sensors = calibrate_file(path, port, sensor_port, BackendFactory("servo"))
+    say(*(f"{each.name}: zero = {each.zero:g}, scale = {each.scale:g}" for each in sensors), f"Corrected {path}.")
+    say(f"Next: servo-rl identify --bench {path}")
+    return {"bench": str(path), "sensors": {each.name: {"zero": each.zero, "scale": each.scale} for each in sensors}}
 
 
 def emulate(

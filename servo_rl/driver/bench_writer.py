@@ -83,17 +83,17 @@ class BenchDraft:
         _set_servo(table, found, mounting, name)
         if earlier and "twin" in table and not _same_mounting(earlier, found, mounting):
             notes.append(f"The twin {table.pop('twin')} no longer fits this joint. Run `servo-rl identify` again.")
-        return self._checked(document)[0], notes
+        return self.checked(document)[0], notes
 
     def document(self) -> tomlkit.TOMLDocument:
         return tomlkit.parse(self._text.replace("\r\n", "\n"))
 
     def write(self, document: tomlkit.TOMLDocument) -> Bench:
-        text, bench = self._checked(document)
+        text, bench = self.checked(document)
         write_atomically(self.path, text)
         return bench
 
-    def _checked(self, document: tomlkit.TOMLDocument) -> tuple[str, Bench]:
+    def checked(self, document: tomlkit.TOMLDocument) -> tuple[str, Bench]:
         text = tomlkit.dumps(document)
         bench = parse_bench(tomllib.loads(text), self.path, twins=False)
         return text.replace("\n", "\r\n") if "\r\n" in self._text else text, bench

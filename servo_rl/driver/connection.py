@@ -77,9 +77,12 @@ class Connection(ABC):
         if self._started:
             self._guarded(self._rest)
 
-    def can_adopt(self, control: Control) -> bool:
-        """Whether it is under torque in that mode. A change of mode needs torque off."""
-        return self._started and not self._ended and control == self._control
+    def can_adopt(self, bench: Bench, control: Control) -> bool:
+        """Whether it is under torque in that mode, and reads those sensors. Anything else needs torque off."""
+        has_sensors = all(
+            old.needed or not new.needed for old, new in zip(self._bench.sensors, bench.sensors, strict=True)
+        )
+        return self._started and not self._ended and control == self._control and has_sensors
 
     def adopt(self, bench: Bench) -> None:
         """Go on under torque with another bench for the same servos."""

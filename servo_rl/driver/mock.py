@@ -32,7 +32,7 @@ class _Calls(Returns):
         try:
             for sensor in self._bench.sensors:
                 arrivals = self._bus.board_of(sensor.name).arrivals
-                if sensor.function and arrivals != self._arrivals.get(sensor.name):
+                if sensor.function and sensor.needed and arrivals != self._arrivals.get(sensor.name):
                     self._arrivals[sensor.name] = arrivals
                     self.put(call(sensor.name, sensor.function))
         finally:

@@ -11,9 +11,10 @@ from servo_rl.servos.parameters import GRAVITY_M_S2
 STILL_STEPS, STILL_DEVIATIONS = 2.5, 5.0
 FIRST_LOOK_S = 0.06
 MISSED_RAD, MISSED_M, MISSED_BANDS = math.radians(8), 0.02, 4  # motion that no working sensor misses
-ASKEW_RAD = math.radians(6)  # a wrong zero or a leaning rig may explain the pull of this tilt
+EXACT_SHARE, MEASURED_SHARE = 0.5, 0.4  # of that: if not even the last digit changes, and if a twin knows the friction
+ASKEW_RAD, MEASURED_ASKEW_RAD = math.radians(6), math.radians(3)  # a wrong zero or a leaning rig may explain this tilt
 FRICTION_MARGIN, DAMPING_RATIO = 3.0, 0.2
-AT_STOP_SHARE = 0.25  # of the way from its middle to an end. Beyond that may be a stop that the description lacks
+AT_STOP_SHARE = 0.5  # of the way from its middle to an end. Beyond that may be a stop that the description lacks
 LATE_S, LATE_READINGS = 0.15, 2  # on top of its known delay, for the sensor to show that motion
 STEP_S, LONGEST_S = 0.01, 0.1
 
@@ -24,13 +25,17 @@ class FreezeCheck:
     Args:
         bench: The rig.
         index: Which of its sensors.
+        exact: Whether only the very same number counts. If not, so does one that flickers, as from a loose wire.
     """
 
-    def __init__(self, bench: Bench, index: int) -> None:
+    def __init__(self, bench: Bench, index: int, *, exact: bool) -> None:
         self._sensor, self._mechanism = bench.sensors[index], bench.full_mechanism
         self._driven, self._joint, known = len(bench.joints), len(bench.joints) + index, self._sensor.known
         self.band = max(STILL_STEPS * known.step_rad, STILL_DEVIATIONS * known.noise_rad)
-        self._missed = max(MISSED_M if self._sensor.slides else MISSED_RAD, MISSED_BANDS * self.band)
+        missed = MISSED_M if self._sensor.slides else MISSED_RAD
+        if exact:
+            self.band, missed = known.step_rad / 2, missed * EXACT_SHARE * (MEASURED_SHARE if self._sensor.twin else 1)
+        self._missed = max(missed, MISSED_BANDS * max(self.band, known.step_rad))
         self._late_s = known.delay_s + LATE_READINGS / known.rate_hz + LATE_S
         self.restart(math.nan, 0.0)
 
@@ -73,7 +78,7 @@ class FreezeCheck:
         self._coupling = row[: self._driven] / self._inertia
         weight = known.mass_kg * GRAVITY_M_S2 if sensor.slides else float(self._mechanism.swing(pose, joint)[0])
         self._stiffness = 0.0 if sensor.slides else weight / self._inertia
-        self._doubt = math.sin(ASKEW_RAD) * weight / self._inertia
+        self._doubt = math.sin(MEASURED_ASKEW_RAD if sensor.twin else ASKEW_RAD) * weight / self._inertia
         self._friction = FRICTION_MARGIN * known.coulomb_nm / self._inertia
         self._damping = FRICTION_MARGIN * known.viscous_nm_s / self._inertia
         self._damping += 2 * DAMPING_RATIO * math.sqrt(self._stiffness)

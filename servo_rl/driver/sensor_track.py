@@ -13,6 +13,7 @@ NOISE_DEVIATIONS, NOISE_STEPS = 8, 3
 SPEED_MEMORY_S = 0.2
 LONGEST_REPEAT_S = 0.06  # for which a board may print an old measurement again
 JUMP_READINGS, JUMP_S = 3, 0.12  # a stray reading that lasts for both is a jump
+LOOKED_AT = 8  # of the numbers that come in one step
 COUNTING_S, MOST_COUNTS = 1.0, 30
 FRESH_SHARE = 0.6  # if fewer of its numbers ever differ from the one before, a sensor gives each measurement repeatedly
 
@@ -71,9 +72,12 @@ class Track:
     def take(self, numbers: Sequence[float], now_s: float) -> bool:
         """Returns whether there is a new reading among them."""
         self._count_changes(numbers, now_s)
-        positions = (position for number in reversed(numbers) if (position := self._within_ends(number)) is not None)
-        if (newest := next(positions, None)) is None:
+        positions = [position for number in numbers[-LOOKED_AT:] if (position := self._within_ends(number)) is not None]
+        if not positions:
             return False
+        if len(positions) > 2 and self._is_garbled(*positions[-3:]):
+            del positions[-1]
+        newest = positions.pop()
         if self._trusting:
             self.position += self._way(self.position, newest)
             self.seen_s = self._changed_s = self._new_s = now_s
@@ -89,7 +93,7 @@ class Track:
             way = self._way(self.position, newest)
             self._stray = _Stray(newest, way, now_s, 1) if abs(way) > reach else None
             if self._stray:
-                ways = (self._way(self.position, position) for position in positions)
+                ways = (self._way(self.position, position) for position in reversed(positions))
                 way = next((each for each in ways if abs(each) <= reach), None)
         self.strays += self._stray is not None
         return way is not None and self._accept(way, gap_s / len(numbers), now_s)
@@ -103,6 +107,11 @@ class Track:
             lively_hz, usual_hz = changes_hz[len(changes_hz) * 7 // 8], numbers_hz[len(numbers_hz) // 2]
             self.rate_hz = usual_hz if lively_hz > FRESH_SHARE * usual_hz else lively_hz
             self._changes, self._numbers, self._counted_s = 0, 0, now_s
+
+    def _is_garbled(self, first: float, second: float, third: float) -> bool:
+        """Lines that come close together show a lost digit that would pass for the motion of a whole step."""
+        before, last = self._way(first, second), self._way(second, third)
+        return abs(last) > self._least_reach + 3 * abs(before)
 
     def _follow_stray(self, stray: _Stray, newest: float, now_s: float) -> float | None:
         """The way to the newest reading, if that is now to be believed."""
@@ -137,6 +146,8 @@ class Track:
     @property
     def _least_reach(self) -> float:
         known = self.sensor.known
+        if self.sensor.slides and not self.sensor.calibrated:  # its scale may be a thousand times too large
+            return math.inf
         return self._leeway.stride + NOISE_DEVIATIONS * known.noise_rad + NOISE_STEPS * known.step_rad
 
     def _way(self, start: float, end: float) -> float:
@@ -145,6 +156,8 @@ class Track:
     def _within_ends(self, number: float) -> float | None:
         sensor = self.sensor
         position, margin = sensor.to_rad(number), BEYOND_SHARE * (sensor.high_rad - sensor.low_rad)
-        inside = not sensor.slides or sensor.low_rad - margin <= position <= sensor.high_rad + margin
+        inside = (
+            not (sensor.slides and sensor.calibrated) or sensor.low_rad - margin <= position <= sensor.high_rad + margin
+        )
         self.beyond = None if inside else position
         return position if inside and math.isfinite(position) else None

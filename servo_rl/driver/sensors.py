@@ -26,7 +26,7 @@ class Sensors:
     """`read` never waits and never raises, so that a load can be lowered whatever a sensor does.
 
     Args:
-        bench: It has at least one sensor.
+        bench: It has at least one sensor that is needed.
         sources: By sensor, where its numbers come from.
         clock: The control loop's.
     """
@@ -35,27 +35,31 @@ class Sensors:
         self._sources, self._clock = sources, clock
         self._tracks = [Track(sensor) for sensor in bench.sensors]
         self._read_s: float | None = None
-        self._silent_s, self._checked_s = [0.0] * len(self._tracks), -math.inf
+        self._silent_s, self._checked_s = dict.fromkeys(self._tracks, 0.0), -math.inf
         self._counts, self._counted_s = Counter[str](), clock.now_s
         self.adopt(bench)
 
     def adopt(self, bench: Bench) -> None:
         """The same sensors, of which more may now be known."""
-        self._bench, self._freezes = bench, [FreezeCheck(bench, index) for index in range(len(bench.sensors))]
         for track, sensor in zip(self._tracks, bench.sensors, strict=True):
             track.sensor = sensor
+        self._bench, self._needed = bench, [track for track in self._tracks if track.sensor.needed]
+        self._freezes = {
+            track: [FreezeCheck(bench, index, exact=exact) for exact in (False, True) if track.sensor.calibrated]
+            for index, track in enumerate(self._tracks)
+        }
 
     def wait_for_readings(self, obey_cancel: Callable[[], None]) -> None:
         """With torque off, until every sensor has given readings for a moment."""
         clock, until_s = self._clock, self._clock.now_s + BOOT_S
-        self._first_seen: list[list[tuple[float, float]]] = [[] for _ in self._tracks]
-        while waiting := [track for track, seen in zip(self._tracks, self._first_seen, strict=True) if _few(seen)]:
+        self._first_seen: dict[Track, list[tuple[float, float]]] = {track: [] for track in self._needed}
+        while waiting := [track for track, seen in self._first_seen.items() if _few(seen)]:
             if clock.now_s > until_s:
                 raise SetupError(f"The sensor of {waiting[0].sensor.name!r} gives no readings. {self._why(waiting[0])}")
             obey_cancel()
             clock.advance(LOOK_S)
             self.read(now_s := clock.now_s)
-            for track, seen in zip(self._tracks, self._first_seen, strict=True):
+            for track, seen in self._first_seen.items():
                 if track.jump is not None or (seen and now_s - seen[-1][0] > _patience_s(track)):  # it was booting
                     seen.clear()
                     track.jump = None
@@ -67,9 +71,10 @@ class Sensors:
     def check_zeros(self, servos_rad: Sequence[float]) -> None:
         """A joint that was still while `wait_for_readings` watched it must be where it can rest."""
         pose = np.array([*servos_rad, *(track.position for track in self._tracks)])
-        for index, (track, freeze, seen) in enumerate(zip(self._tracks, self._freezes, self._first_seen, strict=True)):
-            if np.ptp([position for _, position in seen]) <= freeze.band and freeze.cannot_rest(pose):
-                sensor, resting = track.sensor, self._resting[index]
+        for track, seen in self._first_seen.items():
+            spread = np.ptp([position for _, position in seen])
+            if any(spread <= freeze.band and freeze.cannot_rest(pose) for freeze in self._freezes[track]):
+                sensor, resting = track.sensor, self._resting[self._tracks.index(track)]
                 reads = sensor.words(math.remainder(track.position, math.tau))
                 raise SetupError(
                     f"The sensor of {sensor.name!r} reads a steady {reads}, but that joint hangs at "
@@ -78,19 +83,23 @@ class Sensors:
 
     def begin(self) -> None:
         """An episode begins: count each hinge's turns afresh from where it rests."""
-        for track, freeze, resting in zip(self._tracks, self._freezes, self._resting, strict=True):
+        for track, resting in zip(self._tracks, self._resting, strict=True):
             low, high = track.sensor.low_rad, track.sensor.high_rad
             track.turn_towards((low + high) / 2 if math.isfinite(high) else resting)
-            freeze.restart(math.nan, 0.0)
+            self._restart_freezes(track)
             track.jump = None if track.sensor.slides else track.jump  # a ball may be picked up between episodes
         self.reading = self.reading._replace(position=self._positions)
 
     def place(self, positions: Sequence[float]) -> None:
         """An emulated rig has been put at rest there, and the sensors' next readings show that."""
-        for track, freeze, position in zip(self._tracks, self._freezes, positions or self._resting, strict=True):
+        for track, position in zip(self._tracks, positions or self._resting, strict=True):
             track.expect(position)
-            freeze.restart(math.nan, 0.0)
+            self._restart_freezes(track)
         self._read_s = None
+
+    def _restart_freezes(self, track: Track) -> None:
+        for freeze in self._freezes[track]:
+            freeze.restart(math.nan, 0.0)
 
     def read(self, time_s: float) -> PassiveReading:
         """For the control step at `time_s`."""
@@ -119,10 +128,10 @@ class Sensors:
     @property
     def is_live(self) -> bool:
         """Whether each has just given a reading."""
-        return all(self._clock.now_s - track.seen_s < _patience_s(track) / 2 for track in self._tracks)
+        return all(self._clock.now_s - track.seen_s < _patience_s(track) / 2 for track in self._needed)
 
     def silence(self) -> SafetyStop:
-        track = min(self._tracks, key=lambda each: each.seen_s + _patience_s(each))
+        track = min(self._needed, key=lambda each: each.seen_s + _patience_s(each))
         return SafetyStop("silent sensor", f"The sensor of {track.sensor.name!r} went silent. {self._why(track)}")
 
     def fault(self, reading: Reading) -> SafetyStop | None:
@@ -130,10 +139,10 @@ class Sensors:
         time_s = reading.time_s
         step_s, self._checked_s = min(time_s - self._checked_s, LONGEST_STEP_S), time_s
         pose = np.append(reading.angle_rad, self._positions)
-        for index, (track, freeze) in enumerate(zip(self._tracks, self._freezes, strict=True)):
-            sensor = track.sensor
-            self._silent_s[index] = min(self._silent_s[index] + step_s, time_s - track.seen_s)
-            if self._silent_s[index] > _patience_s(track):
+        for track in self._needed:
+            sensor, freezes = track.sensor, self._freezes[track] * (track.seen_s == time_s)
+            self._silent_s[track] = min(self._silent_s[track] + step_s, time_s - track.seen_s)
+            if self._silent_s[track] > _patience_s(track):
                 return self.silence()
             if track.jump is not None:
                 advice = (
@@ -144,7 +153,7 @@ class Sensors:
                     f"The sensor of {sensor.name!r} jumped by {sensor.words(abs(track.jump))} between two readings. "
                     f"Check {advice}, and that its board does not restart.",
                 )
-            if track.seen_s == time_s and freeze.is_frozen(pose, reading.speed_rad_s[0], time_s):
+            if any(freeze.is_frozen(pose, reading.speed_rad_s[0], time_s) for freeze in freezes):
                 return SafetyStop(
                     "frozen sensor",
                     f"The sensor of {sensor.name!r} is frozen at {sensor.words(track.position)}, though that joint "
@@ -158,7 +167,7 @@ class Sensors:
         elapsed_s, self._counted_s = max(self._clock.now_s - self._counted_s, 1e-9), self._clock.now_s
         counts, self._counts = self._counts, Counter()
         return [
-            SensorHealth(each.sensor.name, counts[each.sensor.name] / elapsed_s, each.strays) for each in self._tracks
+            SensorHealth(each.sensor.name, counts[each.sensor.name] / elapsed_s, each.strays) for each in self._needed
         ]
 
     def _why(self, track: Track) -> str:
@@ -175,8 +184,9 @@ def open_sensors(
     bench: Bench, open_port: Callable[[Sensor], BoardPort], returns: Source, clock: Clock
 ) -> Sensors | None:
     """`returns` has the numbers of those that have a function. The caller closes the ports."""
-    sources: dict[str, Source] = {sensor.name: returns for sensor in bench.sensors if sensor.function}
-    for group in by_board([sensor for sensor in bench.sensors if not sensor.function]):
+    needed = [sensor for sensor in bench.sensors if sensor.needed]
+    sources: dict[str, Source] = {sensor.name: returns for sensor in needed if sensor.function}
+    for group in by_board([sensor for sensor in needed if not sensor.function]):
         sources |= dict.fromkeys((sensor.name for sensor in group), Board(open_port(group[0]), group))
     return Sensors(bench, sources, clock) if sources else None
 

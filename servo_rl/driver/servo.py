@@ -53,7 +53,8 @@ class ServoBackend(Connection):
             raise SetupError(
                 "The bench names no port. Add `port` to its file or pass --port; `servo-rl scan` finds it."
             )
-        if unread := next((each.name for each in bench.sensors if not (each.port or each.function)), None):
+        needed = [sensor for sensor in bench.sensors if sensor.needed]
+        if unread := next((each.name for each in needed if not (each.port or each.function)), None):
             raise SetupError(
                 f"The sensor of {unread!r} names no port. Add its board's `port` to its [[sensor]], or from Python "
                 f"give a function, as in sensors={{{unread!r}: read}}."
@@ -143,7 +144,7 @@ class ServoBackend(Connection):
         _WITH_WORKERS.add(self)
         atexit.register(self._close_at_exit)
         self._send(Begin(self._bench, self._control, self._port, os.getpid()))
-        for sensor in (each for each in self._bench.sensors if each.function):
+        for sensor in (each for each in self._bench.sensors if each.function and each.needed):
             job = sensor.name, sensor.function, self._send, self._worker_gone
             self._callers.append(threading.Thread(target=keep_calling, args=job, name="sensor", daemon=True))
             self._callers[-1].start()

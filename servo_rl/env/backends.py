@@ -126,7 +126,7 @@ class BackendFactory:
         self, bench: Bench, control: Control, rigs: int = 1, randomise: np.random.Generator | None = None
     ) -> Backend:
         if self._connections and (last := self._connections[-1]).kept:
-            if last.can_adopt(control):
+            if last.can_adopt(bench, control):
                 self.adopt(bench)
                 return last
             last.kept = False

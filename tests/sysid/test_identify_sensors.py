@@ -1,9 +1,11 @@
+import math
 from dataclasses import replace
 
 import pytest
 
 import servo_rl
 from servo_rl.bench.file import load_bench
+from servo_rl.bench.twin import load_any_twin
 from servo_rl.env.backends import BackendFactory
 from servo_rl.errors import SetupError
 from servo_rl.mechanism.passive import size_of
@@ -37,6 +39,20 @@ def test_replay_scores_the_sensor_on_saved_logs(identified):
     (stored,), (sensor,) = result.stored.values(), result.bench.sensors
     figures = servo_rl.replay(stored.twin, stored.logs, bench=result.bench.path).summary()["sensors"][sensor.name]
     assert figures[f"mae_{sensor.unit}"] < (0.003 if sensor.slides else 1.0)
+
+
+def test_fit_finds_them_again_in_a_csv_file(identified, tmp_path):
+    result, truth, _ = identified
+    (joint,), (sensor,), log = result.bench.joints, result.bench.sensors, result.found.logs[0]
+    column, scale = ("position_mm", 1000) if sensor.slides else ("angle_deg", 180 / math.pi)
+    positions = (log.others[:, 0] * scale) if sensor.slides else (log.others[:, 0] * scale + 180) % 360 - 180
+    rows = zip(log.time_s, log.setpoint, log.angle_rad, positions, strict=True)
+    lines = [f"time_s,{joint.name}.goal_rad,{joint.name}.angle_rad,{sensor.name}.{column}"]
+    lines += [",".join(map(str, row)).replace("nan", "") for row in rows]
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    fitted = servo_rl.fit(tmp_path / "log.csv", bench=result.bench.path, out=tmp_path / "twin.json", force=True)
+    found = load_any_twin(fitted.out).sensors[sensor.name].members[0]
+    assert size_of(found, truth, sensor.slides) == pytest.approx(1, abs=0.03)
 
 
 def test_a_twin_is_stale_only_once_the_passive_link_has_changed(identified):

@@ -12,10 +12,12 @@ import numpy as np
 
 from servo_rl.backend import Array
 from servo_rl.bench import Joint
+from servo_rl.bench.sensor import Sensor
 from servo_rl.errors import SetupError
-from servo_rl.recording import Log
+from servo_rl.recording import Log, with_sensors
 from servo_rl.servos.control import Control
 from servo_rl.sysid.logs.facts import (
+    ANGLE_UNITS,
     FACTS,
     Facts,
     foreign_log,
@@ -40,7 +42,8 @@ _FACT = re.compile(r"([^\W\d][\w ()\[\]/°²-]{0,40}?)\s*[:=]\s*([^:=]+?)(?=\s*$
 
 def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, Facts]]:
     """A log for each wanted servo. After a restart of the board come new logs, with another `recording`."""
-    table = read_table(text)
+    sensors = {words(sensor.name): sensor for sensor in subject.bench.sensors} if subject.bench else {}
+    table = read_table(text, sensors)
     servos, delimiter = table.servos, table.delimiter
     if subject.bench:
         for name in {name for name, _ in table.columns} - {"", *servos}:
@@ -54,6 +57,12 @@ def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, F
     mark = _decimal_mark([shared["time"]] * (clock_s is None) + numeric, delimiter)
     time_s = _numbers(shared["time"], mark) * _size(shared, "time", flags.time_unit) if clock_s is None else clock_s
     runs = _runs(time_s, shared["time"], table.breaks)
+    sensed = {
+        sensor.name: _positions(column, mark, flags, sensor)
+        for (name, key), column in table.columns.items()
+        if (sensor := sensors.get(words(name))) and key in ("travel", "angle")
+    }
+    logs: list[list[tuple[Log, Facts]]] = [[] for _ in runs]
     for name, joint in chosen.items():
         columns = shared | {key: each for (other, key), each in table.columns.items() if other == name}
         facts = _facts(table.title, delimiter, columns, flags)
@@ -65,7 +74,23 @@ def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, F
         for number, rows in enumerate(runs, 1):
             log = foreign_log(facts, control, time_s[rows], angle_rad[rows], setpoint[rows], torque_on[rows])
             named = replace(log, joint_name=subject.name_of(name, joint), recording=str(number) * (len(runs) > 1))
-            yield replace(named, skipped_lines=len(table.noise) * (number == 1)), facts
+            logs[number - 1].append((replace(named, skipped_lines=len(table.noise) * (number == 1)), facts))
+    for rows, together in zip(runs, logs, strict=True):
+        own_logs, own_facts = zip(*together, strict=True)
+        readings = {name: (position[rows], 0.0) for name, position in sensed.items()}
+        yield from zip(with_sensors(own_logs, readings), own_facts, strict=True)
+
+
+def _positions(column: Column, mark: str, flags: Facts, sensor: Sensor) -> Array:
+    """A passive joint's, from the description's zero. An empty cell is a row with no new reading."""
+    positions, filled = _each_number(column.cells.values(), mark), np.array([*map(bool, column.cells.values())])
+    column.check(np.isfinite(positions) | ~filled, "is not a number. Correct or empty that cell.")
+    units, usual = (COLUMNS["travel"].units, "position_m") if sensor.slides else (ANGLE_UNITS, "angle_deg")
+    if math.isnan(size := units.get(column.unit or flags.angle_unit or "", math.nan)):
+        raise SetupError(f"the column {column.name!r} names no unit of that joint. Give it as {sensor.name}.{usual}.")
+    positions *= size
+    positions[filled] = positions[filled] if sensor.slides else np.unwrap(positions[filled])
+    return positions
 
 
 def _signals(

@@ -161,7 +161,10 @@ def _check(log: Log) -> None:
     columns = (log.time_s, log.angle_rad, log.setpoint, log.effort_cap, log.torque_on)
     if log.time_s.ndim != 1 or any(column.shape != log.time_s.shape for column in columns):
         raise SetupError("its columns differ in length. Leave it out.")
+    if log.others is not None and log.others.shape != (len(log.time_s), len(log.other_names)):
+        raise SetupError("its sensors' columns differ in length from the rest. Leave it out.")
     header = [log.supply_v, log.profile_speed_rad_s, log.start_speed_rad_s, *log.gains, *(log.load or ())]
+    header += [*log.sensor_rates_hz.values(), *_largest_of_others(log)]
     if not all((np.abs(values) < 1e9).all() for values in (*columns[:4], np.array(header, float))):
         raise SetupError("a value is NaN or absurdly large. Correct it or leave the log out.")
     if not 1 <= log.supply_v <= HIGHEST_SUPPLY_V:
@@ -178,6 +181,12 @@ def _check(log: Log) -> None:
             f"it lasts {periods_s.sum():g} s with {periods_s.mean():g} s between samples, and the limits are "
             f"{MAX_DURATION_S:g} s and {MAX_PERIOD_S:g} s. Check the unit of its time column."
         )
+
+
+def _largest_of_others(log: Log) -> list[float]:
+    """Only a sensor may lack a reading."""
+    columns = zip(log.other_names, () if log.others is None else np.abs(log.others.T), strict=True)
+    return [(np.fmax if name in log.sensor_rates_hz else np.maximum).reduce(each, initial=0) for name, each in columns]
 
 
 def _check_motion(log: Log) -> None:

@@ -35,12 +35,13 @@ COLUMNS = {
     "goal": Quantity(f"{_GOAL}( {_ANGLE})?", ANGLE_UNITS | PERCENT_UNITS),
     "duty": Quantity(f"{_GOAL} (pwm|duty)", FRACTIONS),
     "current": Quantity(f"{_GOAL} current", {"a": 1.0, "ma": 1e-3}),
+    "travel": Quantity("position|pos|distance", {"m": 1.0, "cm": 0.01, "mm": 0.001}),  # of a passive slide
     "torque_on": Quantity("torque (on|enabled?)|enabled?", PLAIN),
     "voltage": Quantity("(present )?(input )?(voltage|volts)", FACTS["supply_v"].units),
 }
 _NAMES = COLUMNS | FACTS
 _OWN_COLUMNS = {key: each for key, each in COLUMNS.items() if key != "time"}  # which each servo may have
-_UNITS = {unit for each in COLUMNS.values() for unit in each.units if unit}
+_UNITS = {unit for key, each in COLUMNS.items() for unit in each.units if unit and key != "travel"}
 CONTROLS: dict[str, Control] = {"goal": POSITION.name, "duty": PWM.name, "current": CURRENT.name}  # by column
 SWITCH = {"true": "1", "on": "1", "yes": "1", "y": "1", "false": "0", "off": "0", "no": "0", "n": "0"}
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d[-+\d\s.,:'’eETZ]*")  # with any marks, or a clock's time
@@ -78,8 +79,11 @@ class Table(NamedTuple):
     breaks: list[int]  # those, and repeats of the names: where a board may have restarted
 
 
-def read_table(text: str) -> Table:
-    """Without blank lines, comments, repeats of the names, and whatever else a board prints."""
+def read_table(text: str, passive: Collection[str] = ()) -> Table:
+    """Without blank lines, comments, repeats of the names, and whatever else a board prints.
+
+    `passive` has the `words` of any joints whose columns are wanted though they have no command.
+    """
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")  # `splitlines` would also split noise
     if len(lines) > MAX_LINES or any(len(line) > MAX_LINE_LENGTH for line in lines):
         raise SetupError(f"it has over {MAX_LINES} lines, or one of over {MAX_LINE_LENGTH} characters. Shorten it.")
@@ -100,9 +104,11 @@ def read_table(text: str) -> Table:
     for index, name in enumerate(names):
         if name.casefold() == "torque" and index == names.index(name) and _is_switch(_cells(rows, index)):
             name = "torque on"
-        if not (known := _meaning(name)) or (of_one_servo and known[0]):
+        if not (known := _meaning(name)):
             continue
         servo, key, unit = known
+        if words(servo) not in passive and (key == "travel" or (of_one_servo and servo)):
+            continue
         if not unit and (below := words(" ".join(units[index : index + 1]))) in _NAMES[key].units:
             name, unit = f"{name} {below}".strip(), below
         if other := columns.get((servo, key)):

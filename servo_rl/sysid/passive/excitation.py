@@ -19,23 +19,30 @@ LEAST_SHARED = 0.02  # of a pendulum's inertia, with a servo that can swing it
 
 ROLLING_S = 12.0  # on top of the time that a servo's own motion takes
 LEAST_SLOPE_M_S2 = 1.0  # for each radian of a servo that tilts a slide
-BALL_RAD_S, BALL_DAMPING, SMOOTHING_S, LEVELLING_S = 1.7, 0.8, 0.08, 4.0
+BALL_RAD_S, BALL_DAMPING, SMOOTHING_S, LEVELLING_S, SAGGING_S = 1.7, 0.8, 0.06, 6.0, 0.4
 STEEPEST_RAD = math.radians(8)
 USUAL_REACH_M = 0.1  # of a slide with no ends
-TARGETS, TARGET_S = (0.45, -0.45, 0.2, -0.3, 0.5, 0.0, 0.35, -0.5), 2.1  # as shares of the way to an end
+TARGETS, TARGET_S = (0.3, -0.3, 0.15, -0.2, 0.3, 0.0, 0.25, -0.3), 2.1  # as shares of the way to an end
 # Rocks, each as seconds and degrees. Each goes one way, the other way for twice as long, and back, to move no ball far.
 ROCKS = ((0.16, 6), (0.24, 3), (0.12, 9), (0.3, 0), (0.2, 5), (0.1, 3), (0.16, 9), (0.26, 1.5))
 
 
+def swinging_share(bench: Bench, servo: int, index: int) -> float:
+    """By how much a jerk of that servo turns that sensor's hinge, for each radian. 0 if it is too little."""
+    joint = len(bench.joints) + index
+    inertias = bench.full_mechanism.mass_matrix(bench.resting_pose)[joint]
+    share = float(abs(inertias[servo]) / inertias[joint])
+    return share if share >= LEAST_SHARED and not bench.sensors[index].slides else 0.0
+
+
 def swinging(bench: Bench, servo: int, start_rad: float) -> Goal | None:
     """In time with the pendulum that this servo swings best, and then still. None if it swings none."""
-    mechanism, pose, joint = bench.full_mechanism, bench.resting_pose, bench.joints[servo]
-    inertias = mechanism.mass_matrix(pose)
-    hinges = [index for index, sensor in enumerate(bench.sensors, len(bench.joints)) if not sensor.slides]
-    shared, index = max(((abs(inertias[servo, at]) / inertias[at, at], at) for at in hinges), default=(0.0, 0))
-    if shared < LEAST_SHARED:
+    shares = [swinging_share(bench, servo, index) for index in range(len(bench.sensors))]
+    if not (shared := max(shares, default=0.0)):
         return None
-    rate_rad_s = math.sqrt(mechanism.swing(pose, index)[0] / inertias[index, index])
+    mechanism, pose, joint = bench.full_mechanism, bench.resting_pose, bench.joints[servo]
+    index = len(bench.joints) + shares.index(shared)
+    rate_rad_s = math.sqrt(mechanism.swing(pose, index)[0] / mechanism.mass_matrix(pose)[index, index])
     rate_rad_s = min(max(rate_rad_s, SLOWEST_RAD_S), QUICKEST_RAD_S)
     widest_rad = min(
         2 * WANTED_SWING_RAD / (shared * rate_rad_s * PUMPING_S), joint.limits.max_speed_rad_s / rate_rad_s
@@ -77,7 +84,8 @@ class Rolling:
         self._middle_m, self._reach_m = 0.0, USUAL_REACH_M
         if math.isfinite(travel_m := sensor.high_rad - sensor.low_rad):
             self._middle_m, self._reach_m = sensor.low_rad + travel_m / 2, travel_m / 2
-        self._period_s, self._speed_m_s, self._trim_rad = bench.period_s, 0.0, 0.0
+        self._servo, self._period_s = servo, bench.period_s
+        self._speed_m_s = self._trim_rad = self._sag_rad = 0.0
 
     def __call__(self, time_s: float, reading: Reading) -> float:
         assert reading.passive
@@ -89,7 +97,11 @@ class Rolling:
         spring_rad, damper_rad = BALL_RAD_S**2 * away_m, 2 * BALL_DAMPING * BALL_RAD_S * self._speed_m_s
         self._trim_rad = _within(self._trim_rad + spring_rad / self._slope * self._period_s / LEVELLING_S)
         tilt_rad = _within((spring_rad - damper_rad) / self._slope + self._trim_rad)
-        return self._level_rad + tilt_rad + _rock_rad(time_s) * self._lively
+        goal_rad = self._level_rad + tilt_rad + _rock_rad(time_s) * self._lively
+        # The ball's weight makes a soft servo sag by more than the tilt that should bring it back.
+        short_rad = self._level_rad + tilt_rad - float(reading.angle_rad[0, self._servo])
+        self._sag_rad = _within(self._sag_rad + _within(short_rad) * self._period_s / SAGGING_S)
+        return goal_rad + self._sag_rad
 
 
 def _within(tilt_rad: float) -> float:

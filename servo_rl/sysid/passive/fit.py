@@ -11,9 +11,9 @@ from servo_rl.backend import Array
 from servo_rl.bench import Bench
 from servo_rl.bench.sensor import CALIBRATE, Sensor
 from servo_rl.bench.twin import SensorTwin
-from servo_rl.recording import Log, recordings
+from servo_rl.recording import REPEATING_SHARE, Log, recordings
 from servo_rl.sysid.fit import MEMBERS, some
-from servo_rl.sysid.passive.path import has_readings, wait_s
+from servo_rl.sysid.passive.path import has_readings, period_s, wait_s
 from servo_rl.sysid.passive.pieces import Pieces, course_of
 from servo_rl.sysid.passive.problem import PassiveProblem, PassiveSpace
 from servo_rl.sysid.validation import Finding
@@ -121,8 +121,12 @@ def _of(sensor: Sensor, logs: Sequence[Log]) -> list[Log]:
 
 
 def _rate_hz(sensor: Sensor, logs: Sequence[Log]) -> float:
-    rates_hz = [log.sensor_rates_hz[sensor.name] for log in logs]
-    return max(rates_hz) if max(rates_hz) >= LOWEST_RATE_HZ else sensor.declared.rate_hz
+    """As the driver counted it. In another's log, only a rate that is below that of the rows shows."""
+    if (counted_hz := max(log.sensor_rates_hz[sensor.name] for log in logs)) >= LOWEST_RATE_HZ:
+        return counted_hz
+    gaps_s = np.concatenate([np.diff(log.readings(sensor.name)[0]) for log in logs])
+    gap_s = float(gaps_s[gaps_s < 2.5 * np.median(gaps_s)].mean())  # in a longer one, the joint stood still
+    return max(1 / gap_s, LOWEST_RATE_HZ) if period_s(logs[0]) < REPEATING_SHARE * gap_s else sensor.declared.rate_hz
 
 
 def _pieces(bench: Bench, index: int, logs: Sequence[Log], lengths_s: Sequence[float]) -> list[Pieces]:
