@@ -68,6 +68,10 @@ def following(joint: Joint, goal_rad: Callable[[float], float]) -> Move:
     return move
 
 
+def staying(joint: Joint, goal_rad: float) -> Move:
+    return following(joint, lambda _: goal_rad)
+
+
 def holding(joint: Joint, goal_rad: float, holding_nm: float) -> Move:
     """PWM or current control: a spring that is soft enough for any delay, helped by what is known of the load."""
     gravity = holding_nm / joint.actuator.stall_nm(joint.supply_v)

@@ -203,7 +203,7 @@ class Recorder:
 
     def _hold(self, joint: Joint, goal_rad: float, holding_nm: float) -> Move:
         if self._mode.sets_angle:
-            return excitation.following(joint, lambda _: goal_rad)
+            return excitation.staying(joint, goal_rad)
         return excitation.holding(joint, goal_rad, holding_nm)
 
 

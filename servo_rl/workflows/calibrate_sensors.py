@@ -19,10 +19,14 @@ from servo_rl.sysid import excitation
 from servo_rl.sysid.passive.excitation import swinging_share, tilted_slide
 
 NUDGE_RAD = math.radians(5)  # either way
-NUDGES = ((1.0, 0), (1.5, 1), (2.4, -1), (2.7, 1), (3.6, -1), (6.0, 0))  # until when, and which way
+# (seconds, goal as a share of the reach)
+NUDGES = np.array(
+    [(1, 0), (1.01, 1), (1.5, 1), (1.51, -1), (2.4, -1), (2.41, 1), (2.7, 1), (2.71, -1), (3.6, -1), (3.61, 0), (6, 0)]
+).T  # fmt: skip
+TILT = np.array([(0.0, 0), (4.0, 1), (4.7, 1)]).T
 SMOOTHING_S, LATEST_S, ROW_S = 0.05, 0.2, 0.01
 LEAST_EXPLAINED = 0.7
-STEEPEST_RAD, TILTING_S, AT_END_S = math.radians(12), 4.0, 0.7
+STEEPEST_RAD, AT_END_S = math.radians(12), 0.7
 LEAST_SCALE_RATIO = 0.55  # between the motion that a sensor shows and that of the description
 
 
@@ -72,18 +76,13 @@ def _servo_of(bench: Bench, index: int) -> int:
     return able[-1]
 
 
-def _play(
-    backend: Backend, bench: Bench, servo: int, index: int, goal_rad: Callable[[float], float], seconds: float
-) -> Array:
+def _play(backend: Backend, bench: Bench, servo: int, index: int, times_s: Array, goals_rad: Array) -> Array:
     """[(time, the servo's angle, the sensor's position), steps]. The other servos go to their zeros."""
-    parked_rad, reading, rows = np.clip(0.0, *bench.ranges_rad), backend.reset(), []
-    moves = [
-        excitation.following(joint, lambda _, rad=rad: rad) for joint, rad in zip(bench.joints, parked_rad, strict=True)
-    ]  # type: ignore[misc]
-    moves[servo] = excitation.following(bench.joints[servo], goal_rad)
-    for step in range(round(seconds * bench.rate_hz)):
-        request = excitation.requests(moves, step * bench.period_s, reading, bench.max_effort.tolist())
-        reading = backend.step(np.array([request]))
+    pose_rad, reading, rows = np.clip(0.0, *bench.ranges_rad), backend.reset(), []
+    for time_s in np.arange(0.0, times_s[-1], bench.period_s):
+        pose_rad[servo] = np.interp(time_s, times_s, goals_rad)
+        moves = list(map(excitation.staying, bench.joints, pose_rad.tolist()))
+        reading = backend.step(np.array([excitation.requests(moves, 0.0, reading, bench.max_effort.tolist())]))
         assert reading.passive
         rows.append((reading.time_s, reading.angle_rad[0, servo], reading.passive.position[0, index]))
     return np.transpose(rows)
@@ -94,8 +93,7 @@ def _rolled(backend: Backend, bench: Bench, servo: int, index: int) -> Sensor:
     assert tilted
     _, level_rad, slope = tilted
     for way in np.copysign(STEEPEST_RAD, [-slope, slope]).tolist():
-        tilt_rad = lambda time_s, way=way: level_rad + way * min(time_s / TILTING_S, 1.0)  # noqa: E731
-        time_s, _, position_m = _play(backend, bench, servo, index, tilt_rad, TILTING_S + AT_END_S)
+        time_s, _, position_m = _play(backend, bench, servo, index, TILT[0], level_rad + way * TILT[1])
         ends_m.append(float(np.median(position_m[time_s > time_s[-1] - AT_END_S])))
     ratio = (ends_m[1] - ends_m[0]) / (sensor.high_rad - sensor.low_rad)
     return _corrected(sensor, ratio, sum(ends_m) / 2, (sensor.low_rad + sensor.high_rad) / 2)
@@ -107,11 +105,7 @@ def _swung(backend: Backend, bench: Bench, servo: int, index: int) -> Sensor:
     centre_rad, reach_rad = excitation.window(
         bench.joints[servo], float(backend.reset().angle_rad[0, servo]), NUDGE_RAD
     )
-
-    def nudge_rad(time_s: float) -> float:
-        return centre_rad + reach_rad * next(way for until_s, way in NUDGES if time_s < until_s)
-
-    time_s, *measured = _play(backend, bench, servo, index, nudge_rad, NUDGES[-1][0])
+    time_s, *measured = _play(backend, bench, servo, index, NUDGES[0], centre_rad + reach_rad * NUDGES[1])
     bell = np.exp(-0.5 * np.square(np.linspace(-4, 4, round(8 * SMOOTHING_S / ROW_S) + 1)))
     rows_s = np.arange(time_s[0], time_s[-1], ROW_S)
     paths = np.array([np.convolve(np.interp(rows_s, time_s, each), bell / bell.sum(), "valid") for each in measured])

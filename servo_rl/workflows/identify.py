@@ -42,7 +42,7 @@ TOUR_S, TOUR_HELD_OUT_S = 22.0, 4.0  # for all the joints of a described arm at 
 PENDULUM_S = 10.0  # a swing takes time to build
 LEAST_MOTION_RAD = math.radians(2)
 POOR_FIT_DEG = 2.0
-CHECK_S = 3.0
+CHECK_S, BALL_CHECK_S = 3.0, 6.0
 STALE_RATIO, STALE_COUNTS = 2.0, 1.5  # a twin is stale past this many times its own error, plus these encoder counts
 BUILT_IN_BENCH_FOLDER = Path("runs/identify")
 
@@ -248,7 +248,8 @@ def stale_twins(
     event_bus.emit(Stage("check the twin"))
     control: Control = "pwm" if any(joint.continuous for joint in bench.joints) else "position"
     recorder = Recorder(bench, event_bus, emulated, keep_log)
-    _record(recorder, connect(bench, control), bench, Phase(control, CHECK_S, 0.0), event_bus)
+    check_s = BALL_CHECK_S if any(sensor.slides for sensor in bench.sensors) else CHECK_S
+    _record(recorder, connect(bench, control), bench, Phase(control, check_s, 0.0), event_bus)
     errors_deg = {name: each.mae_deg for name, each in replays(bench, recorder.fitted).items()}
     allowed_deg = {
         joint.name: STALE_RATIO * joint.twin.mae_deg + STALE_COUNTS * math.degrees(joint.model.rad_per_count)

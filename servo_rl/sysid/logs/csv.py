@@ -77,8 +77,8 @@ def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, F
             logs[number - 1].append((replace(named, skipped_lines=len(table.noise) * (number == 1)), facts))
     for rows, together in zip(runs, logs, strict=True):
         own_logs, own_facts = zip(*together, strict=True)
-        readings = {name: (position[rows], 0.0) for name, position in sensed.items()}
-        yield from zip(with_sensors(own_logs, readings), own_facts, strict=True)
+        positions = {name: (position[rows], 0.0) for name, position in sensed.items()}
+        yield from zip(with_sensors(own_logs, positions), own_facts, strict=True)
 
 
 def _positions(column: Column, mark: str, flags: Facts, sensor: Sensor) -> Array:

@@ -14,7 +14,7 @@ from servo_rl.bench.twin import SensorTwin
 from servo_rl.recording import REPEATING_SHARE, Log, recordings
 from servo_rl.sysid.fit import MEMBERS, some
 from servo_rl.sysid.passive.path import has_readings, period_s, wait_s
-from servo_rl.sysid.passive.pieces import Pieces, course_of
+from servo_rl.sysid.passive.pieces import Pieces, Terms, course_of
 from servo_rl.sysid.passive.problem import PassiveProblem, PassiveSpace
 from servo_rl.sysid.validation import Finding
 
@@ -25,7 +25,7 @@ POOR_SHARE, USELESS_SHARE = 0.1, 0.25  # of the motion, that a twin leaves unexp
 MIRRORED_SHARE = 0.5
 ODD_ZERO_RAD = math.radians(3)
 LOWEST_RATE_HZ = 5.0
-PLAIN_CHANGES, PLAIN_DEVIATIONS = {"size": 0.06, "lag_s": 0.008}, 3.0  # it takes both
+PLAIN_CHANGES, PLAIN_DEVIATIONS = {"size": 0.06, "lag_s": 0.008, "askew": math.inf}, 3.0  # it takes both
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,10 @@ def changed_sensors(bench: Bench, logs: Sequence[Log]) -> dict[str, SensorReplay
     changed = {}
     for sensor, problem in _as_known(bench, logs):
         replay, known = SensorReplay(sensor, problem.pieces, problem.errors), problem.point
-        problem.descend(STEPS)
-        change, doubt = np.abs(problem.point - known), np.sqrt(np.diag(np.linalg.inv(problem.curvature)))
-        plain = [PLAIN_CHANGES.get(term.name, math.inf) / term.spread for term in problem.space.terms]
+        problem.descend(STEPS, free=tuple(PLAIN_CHANGES))
+        free = np.isin(Terms._fields, list(PLAIN_CHANGES))
+        change, doubt = np.abs(problem.point - known)[free], np.diag(np.linalg.inv(problem.curvature[free][:, free])) ** 0.5
+        plain = [PLAIN_CHANGES[term.name] / term.spread for term in problem.space.terms if term.name in PLAIN_CHANGES]
         if (change > np.maximum(plain, PLAIN_DEVIATIONS * doubt)).any() or replay.unexplained > USELESS_SHARE:
             changed[sensor.name] = replay
     return changed
