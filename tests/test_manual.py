@@ -19,6 +19,7 @@ from servo_rl.bench.schema import (
     GainsTable,
     LimitsTable,
     LoadTable,
+    SensorTable,
     ServoTable,
     WorkspaceTable,
 )
@@ -66,9 +67,10 @@ def test_the_example_ci_job_passes(tmp_path):
 def test_every_bench_key_is_documented_with_its_default():
     page = (ROOT / "docs/formats.md").read_text("utf-8")
     assert parse_bench(tomllib.loads(blocks("docs/formats.md", "toml")[0])).joints[0].name == "elbow"
-    for table in (BenchTable, ServoTable, LoadTable, GainsTable, LimitsTable, BudgetTable, WorkspaceTable):
+    for table in (BenchTable, ServoTable, LoadTable, GainsTable, LimitsTable, BudgetTable, WorkspaceTable, SensorTable):
+        rows = page[page.index("**`[[sensor]]`**") :] if table is SensorTable else page
         for key, field in table.model_fields.items():
-            row = re.search(rf"^\| [^|]*[`\[.]{key}[`\]][^|]*\| ([^|]*)\|", page, re.MULTILINE)
+            row = re.search(rf"^\| [^|]*[`\[.]{key}[`\]][^|]*\| ([^|]*)\|", rows, re.MULTILINE)
             assert row, key
             if isinstance(field.default, int | float):
                 assert row[1].strip() == ("false" if field.default is False else f"{field.default:g}"), key

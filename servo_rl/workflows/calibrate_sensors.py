@@ -1,7 +1,6 @@
 """`calibrate --sensor`: find each sensor's zero and direction, by moving its joint a little with a servo."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any

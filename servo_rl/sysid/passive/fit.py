@@ -99,7 +99,10 @@ def changed_sensors(bench: Bench, logs: Sequence[Log]) -> dict[str, SensorReplay
         replay, known = SensorReplay(sensor, problem.pieces, problem.errors), problem.point
         problem.descend(STEPS, free=tuple(PLAIN_CHANGES))
         free = np.isin(Terms._fields, list(PLAIN_CHANGES))
-        change, doubt = np.abs(problem.point - known)[free], np.diag(np.linalg.inv(problem.curvature[free][:, free])) ** 0.5
+        change, doubt = (
+            np.abs(problem.point - known)[free],
+            np.diag(np.linalg.inv(problem.curvature[free][:, free])) ** 0.5,
+        )
         plain = [PLAIN_CHANGES[term.name] / term.spread for term in problem.space.terms if term.name in PLAIN_CHANGES]
         if (change > np.maximum(plain, PLAIN_DEVIATIONS * doubt)).any() or replay.unexplained > USELESS_SHARE:
             changed[sensor.name] = replay
