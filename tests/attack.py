@@ -28,25 +28,33 @@ class Outcome(NamedTuple):
 
 def attack(bench, control, bus, seed=0, trips=4, chaos_s=3.0):
     """Full-scale actions that alternate between the ends, then quicker ones of three kinds, then a normal end."""
-    rng, event_bus, refusal = np.random.default_rng(seed), EventBus(), ""
-    events, joint, limit_rad_s = event_bus.subscribe(), bench.joints[0], bench.limits.max_speed_rad_s
+    rng, joint, limit_rad_s = np.random.default_rng(seed), bench.joints[0], bench.limits.max_speed_rad_s
     span_rad = joint.high_rad - joint.low_rad
-    full_scale = {"position": 0.6 * span_rad, "pwm": 1.0, "current": 1.1 * bench.max_current_a[0]}[control]
     stay_s, half_period_s = min(span_rad / (0.6 * limit_rad_s) + 1.0, LONGEST_STAY_S), 0.04 * 25 ** rng.random()
     first = rng.choice([-1, 1])
 
-    def action(time_s, speed_rad_s):
+    def action(time_s, reading):
+        speed_rad_s = reading.speed_rad_s[0, 0]
         chaos = (time_s - trips * stay_s) / chaos_s * 3 if chaos_s else -1
         square = first * (-1) ** int(time_s / (stay_s if chaos < 0 else half_period_s))
         if chaos < 1:
             return square
         return rng.uniform(-1, 1) if chaos < 2 else np.sign(speed_rad_s) or square  # the last pumps a swing
 
+    return endure(bench, control, bus, action, trips * stay_s + chaos_s)
+
+
+def endure(bench, control, bus, action, seconds):
+    """`action(time_s, reading)` gives a share of a request that is beyond every limit. Then comes a normal end."""
+    event_bus, refusal = EventBus(), ""
+    events, joint, limit_rad_s = event_bus.subscribe(), bench.joints[0], bench.limits.max_speed_rad_s
+    span_rad = joint.high_rad - joint.low_rad
+    full_scale = {"position": 0.6 * span_rad, "pwm": 1.0, "current": 1.1 * bench.max_current_a[0]}[control]
     try:
         backend = MockBackend(bench, control, event_bus, bus)
         reading = backend.reset()
-        for step in range(round((trips * stay_s + chaos_s) * bench.rate_hz)):
-            request = full_scale * action(step * bench.period_s, reading.speed_rad_s[0, 0])
+        for step in range(round(seconds * bench.rate_hz)):
+            request = full_scale * action(step * bench.period_s, reading)
             reading = backend.step(np.array([[request + joint.middle_rad * (control == "position")]]))
         backend.close()
     except SafetyStop as stop:
