@@ -22,6 +22,7 @@ from servo_rl.safety.guard import (
 from servo_rl.safety.load_estimate import claimed_beliefs
 from servo_rl.safety.one_joint import clip, compilable
 from servo_rl.safety.response import Response
+from servo_rl.safety.swinging import Swinging
 
 SPEED_SHARE = 0.8  # of the speed limit
 CURRENT_SPEED_SHARE = 0.98 * SPEED_SHARE
@@ -62,10 +63,11 @@ class DutyShield:
 def make_shields(bench: Bench, joints: Response, sets_current: bool, simulated: bool) -> list[DutyShield]:
     _check_speed_limit(bench)
     shields, speed_share = [], CURRENT_SPEED_SHARE if sets_current else SPEED_SHARE
+    swing_rad = Swinging(bench, joints).duty_margin_rad.tolist()
     for index, (joint, belief) in enumerate(zip(bench.joints, claimed_beliefs(joints), strict=True)):
         response = joints.of_joint(index)
         margin_rad = min(MARGIN_RAD * len(bench.joints), MARGIN_SHARE * (response.high_rad - response.low_rad))
-        margins = Margins(speed_share, margin_rad, response.max_effort, QUICKER)
+        margins = Margins(speed_share, margin_rad + swing_rad[index], response.max_effort, QUICKER)
         guard = make_guard(response, belief, bench.period_s, margins, simulated)
         max_current_a = float(bench.max_current_a[index])
         shields.append(DutyShield(guard, sets_current, max_current_a, joint.model.senses_supply_current))

@@ -87,10 +87,13 @@ class LoadEstimate:
         self._poses = np.zeros((4, TERMS))  # the inputs at the two ends and at the present pose, and their slope there
         self._poses[:2, CLAIM:] = [self._load_inputs(*end) for end in self._ends]
 
-    def update(self, observer: LoadObserver, duty_std: float) -> None:
-        """Learn from the latest step. A standing shaft teaches nothing. `duty_std` is how well its duty is known."""
+    def update(self, observer: LoadObserver, duty_std: float, push_duty: float = 0.0) -> None:
+        """Learn from the latest step. A standing shaft teaches nothing.
+
+        `duty_std` is how well its duty is known, and `push_duty` is how much of that went to a swinging pendulum.
+        """
         if observer.moving:
-            self._correct(observer, duty_std)
+            self._correct(observer, observer.duty.smoothed - push_duty, duty_std)
         # Uncertainty grows back with time, so that a load which is changed under torque is learned too.
         self._covariance *= 1 - self._period_s / FORGETTING_S
         self._covariance += self._regained
@@ -133,8 +136,8 @@ class LoadEstimate:
             above_duty=MARGIN * high_std - high_duty,
         )
 
-    def _correct(self, observer: LoadObserver, duty_std: float) -> None:
-        free_rad_s, duty = self._response.free_speed_rad_s, observer.duty.smoothed
+    def _correct(self, observer: LoadObserver, duty: float, duty_std: float) -> None:
+        free_rad_s = self._response.free_speed_rad_s
         motion = observer.acceleration_rad_s2 / free_rad_s, observer.speed_rad_s.smoothed / free_rad_s
         load = self._load_inputs(observer.angle_rad.smoothed, observer.claimed_duty.smoothed)
         inputs = np.array([*motion, observer.gear_friction_duty.smoothed, *load])

@@ -27,6 +27,7 @@ from servo_rl.safety.position_loop import (
     reset_loop,
 )
 from servo_rl.safety.response import Response
+from servo_rl.safety.swinging import Swinging
 
 SPEED_SHARE = 0.87  # of the speed limit
 MARGIN_RAD = -math.radians(0.25)  # beyond the goal's own limit, so that the two do not fight
@@ -52,7 +53,7 @@ class PositionShield:
 def make_shields(bench: Bench, joints: Response, simulated: bool) -> list[PositionShield]:
     if not simulated:
         _check_d_gains(bench, joints)
-    shields = []
+    shields, swing_rad = [], Swinging(bench, joints).position_margin_rad.tolist()
     for index, belief in enumerate(claimed_beliefs(joints)):
         response = joints.of_joint(index)
         goal, span_rad = make_goal_limit(response, bench.period_s), response.high_rad - response.low_rad
@@ -62,7 +63,7 @@ def make_shields(bench: Bench, joints: Response, simulated: bool) -> list[Positi
         # A soft loop cannot catch a shaft that breaks away from its friction at an end, so it stays further in.
         slip_rad = BREAKAWAY_DUTY / response.stiffness_per_rad - HARMLESS_SLIP_RAD
         margin_rad = MARGIN_RAD + clip(slip_rad, 0.0, MOST_MARGIN_SHARE * span_rad)
-        margins = Margins(SPEED_SHARE, margin_rad, response.stiffness_per_rad * lead_rad)
+        margins = Margins(SPEED_SHARE, margin_rad + swing_rad[index], response.stiffness_per_rad * lead_rad)
         shields.append(PositionShield(make_guard(response, belief, bench.period_s, margins, simulated), goal, loop))
     return shields
 

@@ -1,5 +1,6 @@
 """The joints' shields on a rig that may not be as its bench says: they learn each load, and doubt each encoder."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from types import ModuleType
@@ -19,6 +20,7 @@ from servo_rl.safety.one_joint import clip
 from servo_rl.safety.position_loop import duty_std, goal_for, limit_integral, standing_duty
 from servo_rl.safety.position_shield import PositionShield
 from servo_rl.safety.response import Response
+from servo_rl.safety.swinging import Swinging
 
 JointShield = TypeVar("JointShield", PositionShield, DutyShield)
 
@@ -38,6 +40,7 @@ class RealRig(ABC, Generic[JointShield]):
         self._shields: list[JointShield] = shields
         self._response, self._period_s = response, bench.period_s
         self.estimates = [LoadEstimate(response, index, bench.period_s) for index in range(len(shields))]
+        self._swinging = Swinging(bench, response)
         self.reckonings = [
             DeadReckoning(joint, response.of_joint(index), bench.period_s, self._mode is position_shield)
             for index, joint in enumerate(bench.joints)
@@ -77,10 +80,14 @@ class RealRig(ABC, Generic[JointShield]):
         for shield, _, angle_rad, speed_rad_s, (halfway_duty, _, _) in joints:
             self._mode.observe(shield, angle_rad, speed_rad_s, reading.delay_s, halfway_duty)
             moving |= shield.guard.observer.moving
+        if reading.passive:
+            self._swinging.follow(reading.passive, self._shields[0].guard.observer)
+        pushes = zip(self._swinging.push_duty.tolist(), self._swinging.push_std_duty.tolist(), strict=True)
         for shield, estimate, angle_rad, speed_rad_s, (_, here_duty, beyond_duty) in joints:
+            push_duty, push_std = next(pushes)
             if moving:
                 std = duty_std(shield.guard.response, speed_rad_s) if self._mode is position_shield else 0.0
-                estimate.update(shield.guard.observer, std)
+                estimate.update(shield.guard.observer, math.hypot(std, push_std), push_duty)
                 believe(shield.guard, estimate.belief(angle_rad, here_duty, beyond_duty))
             self._mode.bound(shield, 0.0, 0.0)
 
