@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -51,7 +50,7 @@ def with_gains(bench: Bench, gains: Sequence[Gains]) -> Bench:
     return replace(bench, joints=tuple(joints))
 
 
-def tuned_gains(task: Task, bench: Bench, goal_rad: Array | None = None) -> Any:
+def tuned_gains(task: Task, bench: Bench, goal_rad: Array | None = None) -> Tuning | None:
     """For each servo, the gains that give the stock controller its least error on `task` without hunting.
 
     It raises P with D to match, and then tries other D and I gains. All joints try theirs in the same episodes.

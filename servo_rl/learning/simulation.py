@@ -13,7 +13,7 @@ from servo_rl.bench import Bench
 from servo_rl.env.backends import BackendFactory, closing
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.event_bus import EventBus
-from servo_rl.events import Stage, State
+from servo_rl.events import Notice, Stage, State
 from servo_rl.learning.best_policy import BestPolicy, validation_evaluator
 from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.first_law import first_law
@@ -75,6 +75,8 @@ def learn(
     event_bus = event_bus or EventBus()
     event_bus.emit(Stage(f"train {task.name} with {settings.algo.upper()} on {backend}"))
     event_bus.emit(State("learning", "none"))
+    if obstacle := task.obstacle(least_severity=1.0):
+        event_bus.emit(Notice(f"This is unlikely to be solved. {obstacle}", "warning"))
     cap_steps = cap_on_steps(settings, max_steps, max_seconds)
     sharing = Sharing.of(task, start.network if start else None)
     rigs = task.spawn(_rigs_within(cap_steps // sharing.copies, settings))

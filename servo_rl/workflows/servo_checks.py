@@ -9,22 +9,24 @@ import numpy as np
 from servo_rl.bench import Bench
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import Comparison, Evaluation, Evaluator
+from servo_rl.env.tuned_gains import Tuning
 from servo_rl.events import Stage
 from servo_rl.policy import Policy
 from servo_rl.recording import Log
 from servo_rl.safety.duty_shield import slowest_limit_rad_s
 from servo_rl.servos.control import MODES
-from servo_rl.servos.models import Gains
 from servo_rl.tasks import Task
 from servo_rl.workflows.run_folder import servo_seconds
 
 SERVO_SECONDS, ARM_SECONDS, FEWEST_EPISODES = 14.0, 20.0, 3  # for each controller, in a real-time task
 SERVO_MOVES = 20
 TUNED_HASTE = 3  # tuned gains decide nothing, so on the servo they play this many times fewer episodes
-MOST_TORQUE_S, MOST_ARM_TORQUE_S = 60.0, 180.0  # where they would pass these, tuned gains are only simulated
+# Where they would pass these, tuned gains are only simulated.
+MOST_TORQUE_S, MOST_PASSIVE_TORQUE_S, MOST_ARM_TORQUE_S = 60.0, 120.0, 180.0
 CHANGING_GAINS_S = 1.0
 SLOW_FRACTION = 0.5  # of the speed limit
 SLOW_MOVES = 3
+CHANCE_EPISODES = 64
 # The servo falls short when its error is more than this many times the simulator's, plus a few encoder counts.
 TOLERATED_RATIO, TOLERATED_COUNTS = 1.5, 2
 SLOW_TOLERANCE_RAD = math.radians(2)
@@ -56,12 +58,13 @@ class ServoChecks:
         episodes = SLOW_MOVES if task.open_loop else 1
         slow = Evaluator(task, slow_bench, self._servo, episodes, self._seed + 1, keep_log=self._keep_log)
         expected_rad = self._on_twin(slow).play(policy.network).score.error_rad.mean()
+        if task.passive_joints:  # chance decides whether a pendulum is caught, so the twin's worst is to be expected
+            by_chance = replace(self._on_twin(slow), episodes=CHANCE_EPISODES, randomise=True, like_a_servo=False)
+            expected_rad = max(expected_rad, by_chance.play(policy.network).score.error_rad.max())
         found_rad = slow.play(policy.network).score.error_rad.mean()
         return bool(found_rad <= TOLERATED_RATIO * expected_rad + SLOW_TOLERANCE_RAD)
 
-    def evaluate(
-        self, task: Task, bench: Bench, policy: Policy, gains: list[Gains] | None
-    ) -> tuple[Comparison, Comparison]:
+    def evaluate(self, task: Task, bench: Bench, policy: Policy, gains: Tuning | None) -> tuple[Comparison, Comparison]:
         """On the servo, and on its twin with the same targets."""
         evaluator = self._evaluator or Evaluator(
             task, bench, self._servo, self._episodes or _servo_episodes(task), self._seed
@@ -72,7 +75,7 @@ class ServoChecks:
         self._event_bus.emit(Stage("the policy on the servo"))
         before_s = servo_seconds(self._servo.wear)
         on_servo = evaluator.compare(policy.network)
-        episodes = math.ceil(evaluator.episodes / TUNED_HASTE)
+        episodes = math.ceil(evaluator.episodes / (TUNED_HASTE if task.suits_position_loop else 1))
         # The way to the start and the lowering take as long as they did for the policy.
         spared_s = 0.0 if task.open_loop else (evaluator.episodes - episodes) * task.episode_s
         tuned_s = servo_seconds(self._servo.wear) - before_s - spared_s + CHANGING_GAINS_S
@@ -85,7 +88,9 @@ class ServoChecks:
 
     def _has_time_for(self, task: Task, more_s: float) -> bool:
         """Whether that leaves the time under torque within what a default transfer may take."""
-        most_s = MOST_ARM_TORQUE_S if task.minds_poses else MOST_TORQUE_S
+        most_s = (
+            MOST_ARM_TORQUE_S if task.minds_poses else MOST_PASSIVE_TORQUE_S if task.passive_joints else MOST_TORQUE_S
+        )
         return bool(self._episodes) or servo_seconds(self._servo.wear) + more_s <= most_s
 
     def _on_twin(self, like: Evaluator) -> Evaluator:

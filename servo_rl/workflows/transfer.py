@@ -10,7 +10,7 @@ from servo_rl.bench import Bench
 from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import WORTH_TRYING, Comparison, Evaluation, Evaluator
-from servo_rl.env.tuned_gains import tuned_gains
+from servo_rl.env.tuned_gains import Tuning, tuned_gains
 from servo_rl.events import Notice, Stage, Started
 from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.recipes import recipe
@@ -18,7 +18,6 @@ from servo_rl.learning.settings import Algo
 from servo_rl.policy import Policy
 from servo_rl.policy.file import save_policy
 from servo_rl.servos.control import Control
-from servo_rl.servos.models import Gains
 from servo_rl.tasks import Task, Track, find_task, own_task_name
 from servo_rl.tasks.checker import check_task
 from servo_rl.tasks.track import with_goals
@@ -70,7 +69,7 @@ class _Transfer:
         self._haste = ARM_HASTE if self._task.on_arm else 1
         self._own_task = own_task_name(request.task)
         self._check_later_stages()
-        self._gains: list[Gains] | None = None  # the best for the stock controller, on the present twins
+        self._gains: Tuning | None = None  # the best for the policy's rival, on the present twins
         self._best: Evaluation | None = None
         self.folder = RunFolder.create(
             request.out,
