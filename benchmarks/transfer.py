@@ -31,5 +31,5 @@ def measure() -> list[Row]:
     rough = [transfer("track", seed, extra_torque_nm=cogging_and_drift) for seed in SEEDS]
     rows.append(_solved_row("`track` with cogging and drifting friction", rough))
     rows.append(Row("... stock error over policy error", f"median {median(run.gain for run in rough):.3g}×"))
-    others = [name for name in TASKS if name != "track"]
+    others = [name for name in TASKS if name not in ("track", "furuta")]  # the latter has a topic of its own
     return rows + [_solved_row(f"`{name}`", [transfer(name, seed) for seed in SEEDS]) for name in others]

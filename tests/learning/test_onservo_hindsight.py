@@ -23,7 +23,8 @@ def play(task, steps):
         observations.append(observation[0])
         rewards.append(reward[0])
         rows.append((task.angle_rad, task.speed_rad_s, task.effort, task.goal_rad.copy(), action, batch_env.request))
-    return Trajectory(*np.stack(rows, axis=1), np.array([steps])), np.array(observations), np.array(rewards)
+    no_sensors = np.zeros((steps + 1, 1, 0))
+    return Trajectory(*np.stack(rows, axis=1), no_sensors, np.array([steps])), np.array(observations), np.array(rewards)
 
 
 def relabel(task, episodes):
