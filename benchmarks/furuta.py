@@ -174,8 +174,6 @@ def other_rigs(seeds=OTHER_RIGS) -> list[Row]:
         if (run := _until_solved(bench, seed)).solved:
             solved_s.append(run.seconds)
         else:
-            others.append(
-                f"{run.result.success_rate:.0%}, with {'a' if Furuta(bench).obstacle() else 'no'} cause named"
-            )
+            others.append(f"{run.result.success_rate:.0%}" + " and was told a cause" * bool(Furuta(bench).obstacle()))
     measured = f"{len(solved_s)} of {len(seeds)} solved, after a median {median(solved_s):.1f} s"
     return [Row("Random pendulums, with no twin", measured + "".join(f"; one reached {each}" for each in others))]
