@@ -11,7 +11,7 @@ from servo_rl.errors import SetupError, suggest
 from servo_rl.files import read_toml
 from servo_rl.learning.settings import SETTINGS, Algo, Settings, changed, help_by_name
 from servo_rl.learning.sharing import can_share
-from servo_rl.tasks import Task
+from servo_rl.tasks import TASKS, Task
 
 FORMAT_VERSION = 1
 RECIPE_RATE_HZ = 25
@@ -28,6 +28,7 @@ def recipe(task: Task, algo: Algo | None = None, *, on_servo: bool = False) -> S
     values: dict[str, Any] = {}
     for table in (place, place.get(task.recipe_name, {})):
         values |= table.get("both", {}) | table.get(f"{chosen}-{task.control}", table.get(chosen, {}))
+        values |= table.get(f"{chosen}-builtin", {}) if type(task) in TASKS.values() and task.joints == 1 else {}
         values |= table.get(f"{chosen}-joints", {}) if task.joints > 1 else {}
         values |= place.get(f"{chosen}-shared", {}) | table.get(f"{chosen}-shared", {}) if can_share(task) else {}
     settings = SETTINGS[chosen](**values)
