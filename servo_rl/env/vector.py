@@ -142,7 +142,8 @@ class ServoVectorEnv(VectorEnv[Observation, Any, Any]):
         return tuple(map(self._camera.picture, *poses_to_draw(self.batch_env, self.bench)))
 
     def close_extras(self, **_options: Any) -> None:
-        self.batch_env.backend.close()
+        if hasattr(self, "batch_env"):  # Gymnasium 1.1 also closes an env whose arguments were refused
+            self.batch_env.backend.close()
 
     def _restart(self, which: Mask, goal_rad: Array | None = None) -> Observation:
         observation = self.batch_env.reset(which, goal_rad=goal_rad)
