@@ -162,7 +162,7 @@ def ball(seeds=BALLS) -> list[Row]:
         task = result.policy.task_for(result.bench, servo_rl.tasks.find_task(BALL_TASK))
         rates.append(judged(task, result.policy.network, result.bench, bus, true_ball_miss_m, 20, seed).success_rate)
         solved += result.solved and rates[-1] >= 0.9
-    measured = f"{solved} of {len(seeds)} solved, with {mean(rates):.0%} success and at most {max(torque_s):.0f} s under torque"
+    measured = f"{solved} of {len(seeds)} solved, {mean(rates):.0%} success, up to {max(torque_s):.0f} s under torque"
     return [Row("A ball on a beam, with a 30 Hz function as its sensor", measured, "all", solved == len(seeds))]
 
 
