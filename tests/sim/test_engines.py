@@ -206,7 +206,7 @@ def test_a_simulation_that_diverges_gives_no_result(name, armature_kg_m2, engine
 def test_a_missing_pybullet_names_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "pybullet", None)
     assert not BACKENDS["bullet"].installed
-    with pytest.raises(SetupError, match="not installed. Run `pip install --upgrade pybullet"):
+    with pytest.raises(SetupError, match=r"not installed\. Run `pip install --upgrade pybullet"):
         open_backend("bullet", builtin_bench(), "pwm")
 
 
