@@ -99,8 +99,7 @@ def _transferred(task_name, volts, seed) -> Run:
     return run
 
 
-def _rows(task_name, volts, seeds) -> list[Row]:
-    runs = [_transferred(task_name, volts, seed) for seed in seeds]
+def _rows(task_name, volts, runs) -> list[Row]:
     errors = {name: median(run.errors[name] for run in runs) for name in runs[0].errors}
     solved, share = sum(run.solved for run in runs), median(run.errors["policy"] / run.errors["stock"] for run in runs)
     what, unit = ("the tip's median error", " mm") if task_name == "arm" else ("the worst joint's mean error", "°")
@@ -124,9 +123,15 @@ def _rows(task_name, volts, seeds) -> list[Row]:
     return rows
 
 
+def _measured(cases, seeds) -> list[Row]:
+    """Seed by seed, so that the first minutes already say something of every case."""
+    runs = [[_transferred(*case, seed) for case in cases] for seed in seeds]
+    return [row for case, *own in zip(cases, *runs, strict=True) for row in _rows(*case, own)]
+
+
 def measure() -> list[Row]:
-    return [row for task_name in ("arm", "track") for volts in CASES for row in _rows(task_name, volts, SEEDS)]
+    return _measured([(task_name, volts) for task_name in JUDGED_EPISODES for volts in CASES], SEEDS)
 
 
 if __name__ == "__main__":
-    print(markdown(_rows(sys.argv[1], int(sys.argv[2]), list(map(int, sys.argv[3:])))))
+    print(markdown(_measured([(sys.argv[1], int(sys.argv[2]))], list(map(int, sys.argv[3:])))))
