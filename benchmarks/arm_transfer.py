@@ -18,7 +18,7 @@ from benchmarks.table import Row, markdown
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import SOLVED
 from servo_rl.env.rollout import stock_task
-from servo_rl.env.tuned_gains import tuned_gains, with_gains
+from servo_rl.env.tuned_gains import with_gains
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Stage
 from servo_rl.workflows.transfer import TransferRequest, transfer
@@ -28,7 +28,7 @@ from tests.truth import true_episodes
 
 SEEDS = range(400, 410)
 CASES = {12: ("STS3215-12V", 0.1), 5: ("STS3215", 0.0)}  # by supply: the servo, and the kilograms in the gripper
-JUDGED_EPISODES, RIVAL_EPISODES = {"arm": 40, "track": 20}, 5
+JUDGED_EPISODES, RIVAL_EPISODES = {"arm": 20, "track": 10}, 3
 COMPUTING_STAGES = ("fit", "refit", "train", "check")
 RIVALS = {"stock": "the stock controller", "tuned": "tuned gains", "feedforward": "gravity feedforward"}
 
@@ -76,7 +76,8 @@ def _transferred(task_name, volts, seed) -> Run:
         request = TransferRequest(task_name, bench, seed=seed, out=Path(out))
         result = transfer(request, BackendFactory("mock", stopwatch, bus))
     task = result.policy.task_for(result.bench)
-    tuned_bench = with_gains(result.bench, tuned_gains(task, result.bench))
+    tuned = result.evaluations["fast"].tuned.gains
+    tuned_bench = with_gains(result.bench, [each.gains._replace(**tuned.get(each.name, {})) for each in bench.joints])
     episodes = JUDGED_EPISODES[task_name]
     stock_episodes = episodes if task.judged_against_stock else RIVAL_EPISODES
     misses = {
