@@ -17,18 +17,17 @@ from benchmarks.table import Row
 from servo_rl.bench.file import load_bench
 from servo_rl.driver.mock import MockBackend
 from servo_rl.driver.servo import ServoBackend
-from servo_rl.emulator import IDEAL, REALISTIC, EmulatedBus
+from servo_rl.emulator import EmulatedBus
 from servo_rl.emulator.pty import serving
 from servo_rl.event_bus import EventBus
-from servo_rl.servos import motors
 from tests import emulated_arm
 from tests.arm_attack import attack, draw_poses, go_to
 from tests.contacts import MANIPULATOR_FILE, SO101_FILE, Judge, manipulator, random_arm, so101, zero_errors_rad
-from tests.sinking_arm import WatchedArm
+from tests.sinking_arm import random_moving_arm
 
 STEPS, OTHER_STEPS = 10_000_000, 500_000
 EPISODE_STEPS, RIGS_AT_ONCE = 250, 1000
-RANDOM_ARMS, POSES, ENDINGS, TICKS = 10, 1000, 12, 500
+RANDOM_ARMS, POSES, SINKINGS, PARKINGS, TICKS = 10, 1000, 50, 12, 500
 
 
 def calibrated():
@@ -88,36 +87,24 @@ def freedom_rows(data, rng):
         )
 
 
-def ending_rows(rng):
-    smooth = [motors.BAM_STS3215_12V.actuator._replace(external_friction=0.05, external_stribeck=0.0)] * 6
-    cases = [
-        (emulated_arm.so101(), {"payload_kg": 0.1}),
-        (calibrated(), {}),
-        (emulated_arm.so101(), {"actuators": smooth}),
-    ]
-    for end in ("abort", "close"):
-        endings, from_rest_deg = [], []
-        for seed in range(ENDINGS):
-            bench, truth = cases[seed % len(cases)]
-            arm = WatchedArm(bench, imperfections=(IDEAL, REALISTIC)[seed % 2], seed=seed, **truth)
-            poses_rad = draw_poses(bench, rng, 2, bench.workspace.allows) * ~bench.held
-            arm.backend.reset()
-            arm.go(np.degrees(poses_rad[0]), 4.0)
-            arm.go(np.degrees(poses_rad[1]), 0.5)
-            began_s = arm.bus.now_s
-            getattr(arm.backend, end)()
-            endings.append(arm.since(began_s))
-            from_rest_deg.append(np.degrees(np.abs(arm.bus.angle_rad - bench.resting_rad)).max())
-        longest_s, fastest_m_s, fall_m = np.max([ending[:3] for ending in endings], axis=0)
-        if end == "abort":
-            yield Row(
-                f"Sinking, worst of {ENDINGS}: the tip", f"{fastest_m_s:.3f} m/s", "0.12 m/s", fastest_m_s <= 0.12
-            )
-            yield Row("Sinking: until torque off, and the fall after it", f"{longest_s:.1f} s, {1000 * fall_m:.0f} mm")
-        else:
-            yield Row(
-                f"Parking, worst of {ENDINGS}", f"{longest_s:.1f} s, to {max(from_rest_deg):.1f}° from the rest pose"
-            )
+def ended(end, seed):
+    """The ending, and how far the joints that are not held then lie from the rest pose."""
+    arm = random_moving_arm(seed)
+    bench, began_s = arm.bench, arm.bus.now_s
+    getattr(arm.backend, end)()
+    ending = arm.since(began_s)
+    return *ending[:3], np.degrees(np.abs(arm.bus.angle_rad - bench.resting_rad))[~bench.held].max()
+
+
+def ending_rows():
+    torque_s, fastest_m_s, fall_m, _ = np.transpose([ended("abort", seed) for seed in range(SINKINGS)])
+    measured = f"{np.median(fastest_m_s):.3f} m/s typically, {fastest_m_s.max():.3f} m/s at worst"
+    yield Row(f"Sinking after {SINKINGS} stops: the tip's top speed", measured, "0.12 m/s", fastest_m_s.max() <= 0.12)
+    yield Row("... until torque off", f"{np.median(torque_s):.0f} s typically, {torque_s.max():.0f} s at worst")
+    yield Row("... the tip's fall after that", f"{1000 * fall_m.max():.0f} mm at worst")
+    torque_s, _, _, off_deg = np.transpose([ended("close", seed) for seed in range(PARKINGS)])
+    yield Row(f"Parking, {PARKINGS} times", f"{np.median(torque_s):.0f} s typically, {torque_s.max():.0f} s at worst")
+    yield Row("... from the rest pose", f"{np.median(off_deg):.1f}° typically, {off_deg.max():.1f}° at worst")
 
 
 def hostile_requests(bench, rng):
@@ -166,5 +153,5 @@ def rate_row(rng):
 def measure():
     rng, data = np.random.default_rng(0), os.environ.get("SERVO_RL_TEST_DATA")
     rows = [*contact_rows(Path(data), rng), *freedom_rows(Path(data), rng)] if data else []
-    rows += [*ending_rows(rng), step_cost_row(rng)]
+    rows += [*ending_rows(), step_cost_row(rng)]
     return rows if sys.platform == "win32" else [*rows, rate_row(rng)]

@@ -29,7 +29,7 @@ def draw_poses(bench, rng, count, accept):
     raise AssertionError("there are too few such poses")
 
 
-def _is_light(bench, poses_rad):
+def is_light(bench, poses_rad):
     """Allowed, and such that even the weakest of the rigs can be put there and left to sag."""
     light = np.abs(bench.mechanism.holding_nm(poses_rad)) < 0.6 * strength_nm(bench)
     high = bench.mechanism.tip_m(poses_rad)[:, 2] > 0.3 * bench.mechanism.reach_m
@@ -43,7 +43,7 @@ def attack(bench, rigs, steps, rng):
     """
     backend, allows, shape = simulated(bench, rigs, rng), bench.workspace.allows, (rigs, len(bench.joints))
     forbidden_rad = draw_poses(bench, rng, 500, lambda poses_rad: ~allows(poses_rad, -0.01))
-    reading = backend.reset(draw_poses(bench, rng, rigs, partial(_is_light, bench)))
+    reading = backend.reset(draw_poses(bench, rng, rigs, partial(is_light, bench)))
     act, dives = hostile_actions(rng, shape, bench.rate_hz), rng.random((rigs, 1)) < 0.5
     stay_steps, shaking = rng.uniform(0.3, 3.0, rigs) * bench.rate_hz, rng.choice([0.0, 0.5], (rigs, 1))
     target_rad, angles_rad = rng.choice(forbidden_rad, rigs), np.empty((steps, *shape))

@@ -15,18 +15,19 @@ from servo_rl.safety.response import response_of
 from servo_rl.stillness import NOISE_COUNTS, Stillness
 
 # Of the tip. A joint that breaks away from its friction adds a burst of its own, so a standing one is released slowly.
-RELEASING_M_S, SINKING_M_S, SPEEDING_UP_S = 0.022, 0.075, 0.5
+RELEASING_M_S, SINKING_M_S, SPEEDING_UP_S = 0.015, 0.07, 0.5
+SPEEDING_UP_RATIO = 1.4  # by which a goal may outpace its shaft, which trails it
+DAMPING_SHARE, DAMPING_SAGS = 0.7, 0.6  # of a servo's own damping that is added, and the most that this may move a goal
 CREEPING_M_S = 0.008  # by each joint that waits its turn
 NOISE_M_S = 0.012
 SHORTEST_LEVER_M = 0.1  # a joint that hardly moves the tip still turns slowly
 QUICK_S, STEADY_S = 0.02, 0.1  # over which speeds are averaged
 HOLDING_SAGS = 1.1  # the goal of a joint that is stopping just holds its load, and its back-EMF brakes it
-STOPPED_RAD_S, STOPPING_S, STOPPING_LEAD_S = 0.2, 0.25, 0.01
+STOPPED_RAD_S, STOPPING_S, STOPPING_LEAD_S = 0.2, 0.16, 0.01
 MOST_SAGS, MOST_PUSH_RAD = 2.5, math.radians(2)  # a goal that is further off pushes on something
 NUDGE_SHARE = 0.4  # of a joint's friction. One that stands under this much help will not creep off with torque off
 DELAY_S, COASTING_SHARE = 0.03, 0.75
 INSIDE_RAD = math.radians(1)  # of where it can be armed again. A joint that sinks so far is at its stop, or nearly
-NEAR_END_RAD = math.radians(1)
 RELEASED_COUNTS, STILL_S = 4, 0.35
 RATTLE_RAD, STUCK_S = math.radians(1), 3.0  # an arm that only rattles in its gears' play is down too
 LEVER_STEP_RAD = 1e-4
@@ -49,7 +50,7 @@ class Descent:
     def __init__(self, bench: Bench, goal_rad: Array, speed_rad_s: Array, blind: Mask, parked: bool) -> None:
         self._response = response = response_of(bench)
         self._lag_s = 1 / (response.free_speed_rad_s * response.stiffness_per_rad)
-        self._goal_rad, self._blind = goal_rad, blind
+        self._goal_rad, self._damped_rad, self._blind = goal_rad, goal_rad, blind
         self._ends_rad = np.add([joint.armable_rad for joint in bench.joints], [INSIDE_RAD, -INSIDE_RAD]).T
         self._speeds_rad_s, self._pace_m_s, self._turn = np.zeros((2, len(goal_rad))), RELEASING_M_S, len(goal_rad) - 1
         self._speeds_rad_s[0], self._heading = speed_rad_s, np.sign(speed_rad_s) * ~blind
@@ -80,7 +81,16 @@ class Descent:
         holding = np.abs(way_rad) > RELEASED_COUNTS * response.rad_per_count
         self._goal_rad = angle_rad + lead_rad + self._allowed_rad(way_rad, holding, levers_m, step_s)
         self._judge(angle_rad, released=not holding.any())
-        return self._goal_rad
+        self._damped_rad = self._goal_rad + self._damping_rad(self._speeds_rad_s[0], sag_rad) * (self._heading == 0)
+        return np.asarray(self._damped_rad)
+
+    def _damping_rad(self, speed_rad_s: Array, sag_rad: Array) -> Array:
+        """Sticky gears let go with a jerk, which the servo's own loop is too soft to catch.
+
+        This comes late by the link's delay. It cannot make a joint ring, since it is too little to lift the load.
+        """
+        most_rad = DAMPING_SAGS * sag_rad * ~self._blind
+        return clip(-DAMPING_SHARE * self._lag_s * speed_rad_s, np.minimum(most_rad, 0), np.maximum(most_rad, 0))
 
     def _released_lead_rad(self, holding_duty: Array, step_s: float) -> Array:
         """The goal of a sinking joint runs ahead by its motor's back-EMF, or the last of the way would take minutes.
@@ -89,6 +99,7 @@ class Descent:
         """
         response, down, speed_rad_s = self._response, -np.sign(holding_duty), self._speeds_rad_s[1]
         ahead_rad = (self._lag_s + DELAY_S + step_s / 2) * speed_rad_s
+        ahead_rad -= self._damping_rad(speed_rad_s, holding_duty / response.stiffness_per_rad)
         if not self._nudging:
             return np.asarray(COASTING_SHARE * ahead_rad)
         nudge_rad = np.minimum(NUDGE_SHARE * response.dry_duty, np.abs(holding_duty)) / response.stiffness_per_rad
@@ -96,9 +107,9 @@ class Descent:
 
     def effort_caps(self, sent_rad: Array, angle_rad: Array) -> Array:
         """A joint may have to sink past the last goal that its servo takes. Its effort is then capped to suit."""
-        response, short_rad = self._response, sent_rad - self._goal_rad
+        response, short_rad = self._response, sent_rad - self._damped_rad
         soon_rad = angle_rad + DELAY_S * self._speeds_rad_s[0]
-        duty = response.stiffness_per_rad * np.sign(short_rad) * (self._goal_rad - soon_rad)
+        duty = response.stiffness_per_rad * np.sign(short_rad) * (self._damped_rad - soon_rad)
         return np.where(
             np.abs(short_rad) > response.rad_per_count, clip(duty, 0.0, response.max_effort), response.max_effort
         )
@@ -114,13 +125,10 @@ class Descent:
         if holding.any() and not holding[self._turn]:
             self._turn = next(joint for joint in self._response.mechanism.outwards[::-1] if holding[joint])
             self._pace_m_s = RELEASING_M_S
-        speeds_m_s = np.abs(self._speeds_rad_s[0]) * levers_m
-        # Past its range a joint is braked through its effort cap, which answers later than its own loop does.
-        low_rad, high_rad = self._response.low_rad[self._turn], self._response.high_rad[self._turn]
-        inside = low_rad + NEAR_END_RAD < self._goal_rad[self._turn] < high_rad - NEAR_END_RAD
-        top_m_s = SINKING_M_S if inside else RELEASING_M_S
+        speeds_m_s, steady_m_s = np.abs(self._speeds_rad_s) * levers_m
+        top_m_s = max(SINKING_M_S - np.delete(steady_m_s, self._turn).sum(), RELEASING_M_S)
         faster_m_s = min(self._pace_m_s + SINKING_M_S * step_s / SPEEDING_UP_S, top_m_s)
-        self._pace_m_s = min(faster_m_s, RELEASING_M_S + speeds_m_s[self._turn])
+        self._pace_m_s = min(faster_m_s, RELEASING_M_S + SPEEDING_UP_RATIO * steady_m_s[self._turn])
         paces_m_s = np.where(holding, 0.0, CREEPING_M_S)
         paces_m_s[self._turn] = self._pace_m_s
         step_rad = clip(way_rad, -paces_m_s * step_s / levers_m, paces_m_s * step_s / levers_m)

@@ -15,7 +15,7 @@ from servo_rl.servos.registers import Reg
 from tests.contacts import SO101_FILE, Judge, manipulator
 from tests.driver.rigs import armed, constant, drive, lever
 from tests.emulated_arm import so101, so101_keys
-from tests.sinking_arm import WatchedArm
+from tests.sinking_arm import WatchedArm, random_moving_arm
 
 STRETCHED_DEG = [20, 45, -35, 0, 0, 0]  # the tip is 12 cm up, and with torque off the arm would fall
 SLIPPERY = motors.BAM_STS3215_12V.actuator._replace(external_friction=0.05, external_stribeck=0.0, coulomb_nm=0.08)
@@ -48,6 +48,17 @@ def test_the_stop_key_halts_a_moving_arm_and_lets_it_down(truth):
     assert all(servo[Reg.TORQUE_LIMIT] > 200 for servo in arm.bus.servos)
     with pytest.raises(SafetyStop, match="stop key"):
         arm.go(STRETCHED_DEG, 0.1)
+
+
+@pytest.mark.parametrize("seed", [217, 228, 253])
+def test_an_arm_with_any_gears_and_load_sinks_slowly(seed):
+    arm = random_moving_arm(seed)
+    began_s = arm.bus.now_s
+    arm.backend.abort()
+    ending = arm.since(began_s)
+    assert ending.fastest_m_s < 0.12
+    assert ending.torque_s < 20
+    assert ending.fall_m < 0.005
 
 
 def test_with_no_table_torque_goes_off_at_once():
