@@ -38,9 +38,14 @@ def _errors_deg(seconds: tuple[int, int], tilt_deg: tuple[int, int], reach_deg: 
     return errors_deg
 
 
+def _poor_row(name: str, errors_deg: list[float]) -> Row:
+    wrong = sum(each > ALLOWED_DEG for each in errors_deg)
+    measured = f"{len(errors_deg)} of {SWEEPS}, {wrong}"
+    return Row(f"{name} sweeps: accepted, and of those over 1.5° off", measured, "none off", not wrong)
+
+
 def measure() -> list[Row]:
-    good, poor = _errors_deg((45, 75), (55, 75), (70, 100)), _errors_deg((10, 40), (0, 45), (10, 70))
-    wrong = sum(each > ALLOWED_DEG for each in poor)
+    good = _errors_deg((45, 75), (55, 75), (70, 100))
     return [
         Row("Swept as told: accepted", f"{len(good)} of {SWEEPS}"),
         Row(
@@ -49,5 +54,6 @@ def measure() -> list[Row]:
             "1.5°",
             max(good) <= ALLOWED_DEG,
         ),
-        Row("Short and narrow sweeps: accepted, and of those over 1.5° off", f"{len(poor)} of {SWEEPS}, {wrong}"),
+        _poor_row("Hasty", _errors_deg((15, 60), (20, 60), (35, 90))),
+        _poor_row("Short and narrow", _errors_deg((10, 40), (0, 45), (10, 70))),
     ]

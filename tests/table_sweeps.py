@@ -6,6 +6,7 @@ from servo_rl.mechanism.clearance import lowest_m
 from tests.emulated_arm import so101
 
 RATE_HZ = 20
+SO101 = so101()
 
 
 def _wander(rng, times_s, low, high, period_s):
@@ -22,7 +23,6 @@ def sweep(
     rng, seconds=30, lift_deg=(-30, 65), tilt_deg=(0, 60), table_m=0.0, lifted=0.2, height_m=lowest_m, pressed_m=0.0015
 ):
     """True poses, from the rest pose on. The gripper tilts from straight down, and `height_m` says what touches."""
-    bench = so101()
     times_s = np.arange(seconds * RATE_HZ) / RATE_HZ
     poses_rad = np.zeros((len(times_s), 6))
     for joint, bounds, period_s in ((0, (-40, 40), 7), (1, lift_deg, 5), (4, (-30, 30), 11)):
@@ -35,12 +35,12 @@ def sweep(
     for _ in range(14):  # the elbow lowers the tip
         poses_rad[:, 2] = (low_rad + high_rad) / 2
         poses_rad[:, 3] = pitch_rad - poses_rad[:, 1] - poses_rad[:, 2]
-        above_m = height_m(bench.mechanism, poses_rad) - (table_m + lifted_m - pressed_m)
+        above_m = height_m(SO101.mechanism, poses_rad) - (table_m + lifted_m - pressed_m)
         low_rad, high_rad = np.where(above_m > 0, [poses_rad[:, 2], high_rad], [low_rad, poses_rad[:, 2]])
     poses_rad = poses_rad[(np.abs(above_m) < 0.001) & (np.abs(poses_rad[:, 3]) < np.radians(95))]
     shares = np.linspace(0, 1, 2 * RATE_HZ)[:, None]
     over_rad = np.radians([0, -25, -25, -25, 0, 0]) * np.sin(np.pi * shares)
-    way_rad = bench.resting_rad + shares * (poses_rad[0] - bench.resting_rad) + over_rad * [0, 0, 1, 1, 0, 0]
+    way_rad = SO101.resting_rad + shares * (poses_rad[0] - SO101.resting_rad) + over_rad * [0, 0, 1, 1, 0, 0]
     return np.vstack([way_rad, poses_rad])
 
 

@@ -23,6 +23,7 @@ SUNK_COST, SUNK_BANDS = 2.0, 3.0  # a hand lifts the tip at will, but can hardly
 LEAST_NOISE_M, MOST_NOISE_M, TOUCHING_NOISES = 0.0003, 0.002, 3.0
 LEAST_TOUCHING_SHARE, MOST_SUNK_SHARE, SUNK_M = 0.35, 0.05, 0.008
 MOST_DOUBT_RAD = math.radians(0.8)
+MIMICKING_M = 0.00005  # the least error of height that is taken to vary with the pose
 FOLDED_RAD = math.radians(25)
 LARGEST_CORRECTION_RAD = math.radians(20)
 
@@ -100,7 +101,9 @@ def try_touch(mechanism: Mechanism, poses_rad: Array) -> Touch:
     kept = np.arange(len(weights)) * STRETCHES // len(weights) != np.arange(STRETCHES)[:, None]
     jackknife = (STRETCHES - 1) * sweep.solve(unknowns, above_m, jacobian, weights * kept)[0].var(axis=0)
     variances = covariance.diagonal() * max(1.0, weights.sum() * lasting_m2 / PRESSURES)
-    doubt_rad = np.sqrt(np.maximum(variances, jackknife)[:-2])
+    # An error of height that mimics a wrong zero leaves no residual. Only a wide sweep makes it harmless.
+    unseen = covariance.diagonal() * weights.sum() * MIMICKING_M**2
+    doubt_rad = np.sqrt((np.maximum(variances, jackknife) + unseen)[:-2])
     return Touch(unknowns[:-2] * sweep.shown, float(unknowns[-1]), doubt_rad * sweep.shown, noise_m, flat)
 
 

@@ -25,7 +25,7 @@ PERIOD_S = 0.02
 SAME_POSE_RAD = math.radians(0.7)  # readings this near to the first of them are averaged into one pose
 MOVED_RAD, BEGUN_MOVES = math.radians(2), 4
 FIT_EVERY_S = 2.0
-SURE_RAD, SHORTEST_S = math.radians(0.35), 20.0  # it ends by itself once it is this sure, and has gone on this long
+SURE_RAD, SHORTEST_S = math.radians(0.45), 20.0  # it ends by itself once it is this sure, and has gone on this long
 # How long the arm may lie still: after a sweep that will do, after one that will not, and before any.
 DONE_S, GIVEN_UP_S, UNTOUCHED_S = 3.0, 10.0, 30.0
 AMPLE_S, LONGEST_S = 60.0, 120.0  # for a sweep that will do, and for any

@@ -27,6 +27,7 @@ def test_the_zeros_come_out_whatever_touches_and_though_the_hand_presses_and_lif
     [
         ({"tilt_deg": (0, 5)}, 1, 0, "too narrow"),
         ({"lift_deg": (20, 24)}, 1, 0, "too narrow"),
+        ({"tilt_deg": (0, 25), "pressed_m": 0, "lifted": 0}, 1, 0, "too narrow"),  # however neat
         ({"lifted": 1}, 1, 0, "one level surface"),
         ({}, 0, 0, "hardly moved"),
         ({}, [1, 1, 1, -1, 1, 1], 0, "'wrist_flex' turns the other way"),
