@@ -38,6 +38,10 @@ class SimulatedRigs:
         self._shares = self._shields["loop"]["integral_share"].copy() if self._sets_angle else None
         self.integral_share = np.ones(len(shields)) if self._shares is None else self._shares[0]
         self._guarded = not (self._sets_angle and self._shields["goal"]["suffices"].all())
+        if len(shields) > 1:  # an arm's twin may need these when its bench does not, and by then it is under torque
+            kernels, no_rigs, nothing = _kernels(self._sets_angle), self._shields[:0], np.empty((0, len(shields)))
+            kernels.observe(no_rigs, nothing, nothing, 0.0, nothing)
+            kernels.bound(no_rigs, nothing, nothing)
 
     def reset(self, angle_rad: Array, which: Mask | slice) -> None:
         rigs, angle_rad = np.arange(len(angle_rad))[which], angle_rad[which]
