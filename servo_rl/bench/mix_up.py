@@ -29,7 +29,7 @@ def mix_up(bench: Bench, pose_rad: Array, rest_rad: Array, near_rad: float) -> s
     if len(bench.joints) < LEAST_JOINTS:
         return None
     loaded, found = _loaded(bench), []
-    for words, far_rad, undone in _mistakes(bench.joints, pose_rad):
+    for words, far_rad, undone in _mistakes(bench.joints, pose_rad, np.sign(rest_rad) * loaded):
         joints, undone_rad = list(undone), pose_rad.copy()
         undone_rad[joints] = list(undone.values())
         before_rad, after_rad = (np.abs(turn_rad(rest_rad, each)) for each in (pose_rad, undone_rad))
@@ -69,16 +69,27 @@ def _loaded(bench: Bench) -> NDArray[np.bool_]:
     return np.asarray(bench.heaviest_nm > LOADED_SHARE * bench.heaviest_nm.max())
 
 
-def _mistakes(joints: tuple[Joint, ...], pose_rad: Array) -> Iterator[tuple[str, float, dict[int, float]]]:
-    """Each with the least that it must explain, and the angles that its joints would have without it."""
+def _mistakes(
+    joints: tuple[Joint, ...], pose_rad: Array, sides: Array
+) -> Iterator[tuple[str, float, dict[int, float]]]:
+    """Each with the least that it must explain, and the angles that its joints would have without it.
+
+    `sides` is the sign of each joint's angle when it is folded, or 0 where gravity does not settle that.
+    """
     for index, joint in enumerate(joints):
         if not joint.held:
             yield f"{joint.name!r} seems to turn in the wrong direction", FAR_RAD, {index: -pose_rad[index]}
+    if len(backwards := np.flatnonzero(pose_rad * sides < -FAR_RAD).tolist()) > 1:
+        names = " and ".join(repr(joints[index].name) for index in backwards)
+        yield f"{names} seem to turn in the wrong direction", FAR_RAD, {index: -pose_rad[index] for index in backwards}
     for (one, first), (other, second) in itertools.combinations(enumerate(joints), 2):
         before = {one: pose_rad[other], other: pose_rad[one]}
         since = {one: _as_read(second, pose_rad[other], first), other: _as_read(first, pose_rad[one], second)}
         yield _swapped(first, second), FAR_RAD, before  # they were calibrated
         yield _swapped(first, second), SWAPPED_SINCE_RAD, since
+        if any(angle_rad * sides[index] < 0 for index, angle_rad in before.items()):
+            turned = {index: sides[index] * abs(angle_rad) or angle_rad for index, angle_rad in before.items()}
+            yield f"{_swapped(first, second)}, and a direction to be wrong", FAR_RAD, turned
 
 
 def _swapped(first: Joint, second: Joint) -> str:

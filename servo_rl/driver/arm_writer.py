@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tomlkit
 
+from servo_rl.backend import Array
 from servo_rl.bench import REST_SLACK_RAD, Bench
 from servo_rl.bench.effort import effort_limits, lifting_efforts, payload_kg
 from servo_rl.bench.file import overlap, parse_bench
@@ -21,7 +22,7 @@ from servo_rl.driver.bench_writer import BenchDraft, drop_twins, servo_tables, s
 from servo_rl.driver.scan import Found
 from servo_rl.errors import SetupError, suggest
 from servo_rl.mechanism.description import FileJoint, read_description
-from servo_rl.mechanism.robots import find_robot
+from servo_rl.mechanism.robots import ROBOTS, find_robot
 
 GRIPPER_WORDS = ("grip", "jaw", "finger")
 FOLDED_RAD = math.radians(35)  # owners fold an arm differently, and its zeros are still rough
@@ -158,7 +159,8 @@ class ArmDraft:
         bench = parse_bench(keys, self._file.path, twins=False)
         rests_rad = {joint.name: joint.rest_rad for joint in joints}
         pose_rad = np.array([rests_rad[joint.name] for joint in bench.joints])
-        fault = mix_up(bench, pose_rad, bench.resting_rad, FOLDED_RAD) if self.robot else None
+        folded_rad = bench.resting_rad if self.robot else _folded_like_a_robot(bench)
+        fault = None if folded_rad is None else mix_up(bench, pose_rad, folded_rad, FOLDED_RAD)
         if (sunk := under_table(bench, pose_rad)) and seen_moving and not self.robot:
             document["workspace"]["table_m"] = False
             self.notes.append("The arm rests below its base, so the bench has no table. If it has one, set table_m.")
@@ -193,6 +195,14 @@ class ArmDraft:
             if weak := [bench.joints[at] for at in np.flatnonzero(np.isinf(lifting_efforts(bench, carried_kg)))]:
                 self.notes.append(f"At {weak[0].supply_v:g} V, {weak[0].name!r} cannot lift {words} at full stretch.")
                 break
+
+
+def _folded_like_a_robot(bench: Bench) -> Array | None:
+    """A description does not say how its arm folds. One with a built-in robot's joints may fold as that does."""
+    for robot in ROBOTS.values():
+        if all(joint.name in robot.rest_rad for joint in bench.joints):
+            return np.array([robot.rest_rad[joint.name] for joint in bench.joints])
+    return None
 
 
 def place_joint(table: Any, joint: FileJoint, travel_rad: tuple[float, float], rest_rad: float | None) -> None:

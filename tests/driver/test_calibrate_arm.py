@@ -180,11 +180,22 @@ def test_a_file_that_does_not_match_is_refused_with_the_cause(calibrate, path, e
     assert not any(servo.writes for servo in bus.servos)
 
 
-@pytest.mark.parametrize("joint", [1, 2, 3])
-def test_a_joint_that_was_built_backwards_is_caught(calibrate, path, joint):
+@pytest.mark.parametrize("joints", [[1], [2], [3], [2, 3], [1, 3], [1, 2, 3]], ids=str)
+def test_joints_that_were_built_backwards_are_caught(calibrate, path, joints):
     bus = folded()
-    bus.servos[joint].encoder.direction = -1
-    refused(calibrate(bus), path, JOINTS[joint], "wrong direction")
+    for joint in joints:
+        bus.servos[joint].encoder.direction = -1
+    refused(calibrate(bus), path, *(JOINTS[joint] for joint in joints), "wrong direction")
+
+
+def test_a_wrong_direction_is_caught_with_the_makers_urdf_too(calibrate, path, reference_data):
+    result = calibrate(
+        folded(),
+        "--urdf",
+        reference_data / "robots/so101/so101_new_calib.urdf",
+        entries=changed("wrist_flex", drive_mode=1),
+    )
+    refused(result, path, "'wrist_flex' seems to turn in the wrong direction")
 
 
 @pytest.mark.parametrize("pair", [(1, 2), (2, 3), (1, 3), (0, 1), (3, 4), (0, 4), (2, 5)], ids=str)
@@ -302,6 +313,23 @@ def test_the_guide_finds_each_joints_servo_direction_zero_range_and_rest(monkeyp
 def test_the_guide_catches_a_slip_of_the_hand(monkeypatch, path, stage, poses_deg, words):
     stages = [[ZERO_DEG], *SHOWN_DEG, ENDS_DEG, [FOLDED_DEG]]
     stages[stage] = poses_deg
+    with pytest.raises(SetupError, match=words):
+        guided(monkeypatch, shuffled_so101(0)[1], ArmDraft(path, False, "so101", None, None), *stages)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("shown", "words"),
+    [
+        (-np.eye(6)[:4], "'shoulder_lift' and 'elbow_flex' and 'wrist_flex' seem to turn in the wrong direction"),
+        (np.eye(6)[[0, 1, 3, 2]], "the ids of 'elbow_flex' and 'wrist_flex'"),
+        (np.eye(6)[[1, 0]] * [[-1], [1]], "the ids of 'shoulder_pan' and 'shoulder_lift'"),
+        (np.eye(6)[[1, 0]] * [[1], [-1]], "the ids of 'shoulder_pan' and 'shoulder_lift'"),
+    ],
+)
+def test_the_guide_catches_several_slips_at_once(monkeypatch, path, shown, words):
+    turns = [[ZERO_DEG, ZERO_DEG + 25 * each] for each in shown]
+    stages = [ZERO_DEG], *turns, *SHOWN_DEG[len(turns) :], ENDS_DEG, [FOLDED_DEG]
     with pytest.raises(SetupError, match=words):
         guided(monkeypatch, shuffled_so101(0)[1], ArmDraft(path, False, "so101", None, None), *stages)
     assert not path.exists()
