@@ -20,6 +20,7 @@ from servo_rl.driver.servo import ServoBackend
 from servo_rl.emulator import EmulatedBus
 from servo_rl.emulator.pty import serving
 from servo_rl.event_bus import EventBus
+from servo_rl.mechanism.clearance import lowest_m
 from tests import emulated_arm
 from tests.arm_attack import attack, draw_poses, go_to
 from tests.contacts import MANIPULATOR_FILE, SO101_FILE, Judge, manipulator, random_arm, so101, zero_errors_rad
@@ -39,6 +40,7 @@ def contacts(bench, path, steps, rng):
     judge, found, rigs = Judge(path, bench), 0, steps // EPISODE_STEPS
     for count in np.diff([*range(0, rigs, RIGS_AT_ONCE), rigs]):
         found += judge.touches(attack(bench, count, EPISODE_STEPS, rng) + zero_errors_rad(bench, rng, count)).sum()
+    print(f"{steps:,} hostile steps: {found} in contact", file=sys.stderr, flush=True)
     return found
 
 
@@ -78,13 +80,14 @@ def freedom_rows(data, rng):
         pressing_rad = drawn_rad[
             (drawn_rad[:, 3] < bench.ranges_rad[1, 3]) & (out_m > 0.15) & (abs(up_m - 0.01) < 0.005)
         ]
-        heights_mm = 1000 * tip_m(go_to(bench, np.zeros(6), pressing_rad))[:, 2]
-        measured = "{:.0f} mm at best, {:.0f} mm typically, {:.0f} mm at worst".format(
-            *np.percentile(heights_mm, [0, 50, 100])
-        )
-        yield Row(
-            f"{name}: the tip's height when it is sent down to the table", measured, "30 mm", heights_mm.min() <= 30
-        )
+        pressed_rad = go_to(bench, np.zeros(6), pressing_rad)
+        for what, heights_m in (
+            ("the gap under its fingertip", lowest_m(bench.mechanism, pressed_rad)),
+            ("the height of the `tip` point, which lies further up the finger", tip_m(pressed_rad)[:, 2]),
+        ):
+            heights_mm = np.percentile(1000 * heights_m, [0, 50, 100])
+            measured = "{:.0f} mm at best, {:.0f} mm typically, {:.0f} mm at worst".format(*heights_mm)
+            yield Row(f"{name}, sent down to the table: {what}", measured, "30 mm typically", heights_mm[1] <= 30)
 
 
 def ended(end, seed):
