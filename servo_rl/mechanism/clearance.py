@@ -86,10 +86,9 @@ class Clearance:
             for (first, one), (second, other) in itertools.combinations(enumerate(solids), 2)
             if one.link not in (other.link, parents[other.link]) and other.link != parents[one.link]
         ]
-        # Links with one link between them fold flat on each other. Either end may then be the next to touch.
+        # Links with one link between them, or on the same one, fold flat on each other. Either end may touch next.
         ends = {second: _ends(solids, second) for second in sorted({second for _, second in pairs})}
-        above = {link: parents[parent] for link, parent in parents.items()}
-        folds = [solids[a].link == above[solids[b].link] or solids[b].link == above[solids[a].link] for a, b in pairs]
+        folds = [_fold(parents, solids[a].link, solids[b].link) for a, b in pairs]
         pairs = [(a, end) for (a, b), fold in zip(pairs, folds, strict=True) for end in (ends[b] if fold else [b])]
         self._table = len(solids)
         if table_m is not None:
@@ -191,6 +190,10 @@ class Clearance:
         way = point_m - _inside(point_m, first_m)
         way += (shift_m + 1e-9) * (np.abs(way).sum(axis=0) < 1e-6)  # where even the cores overlap
         return way / np.sqrt(np.square(way).sum(axis=0))
+
+
+def _fold(parents: dict[int, int], one: int, other: int) -> bool:
+    return parents[one] == parents[other] or one == parents[parents[other]] or other == parents[parents[one]]
 
 
 def _ends(solids: list[Solid], index: int) -> list[int]:
