@@ -57,6 +57,7 @@ class Evaluation:
     action_jitter: float
     simulated: bool  # the stock controller can be, even beside a policy that ran on a servo
     moved: list[int] = field(repr=False)  # the servos that the trajectory's joints are, by their place in the bench
+    sensed: dict[str, int] = field(repr=False)  # likewise, by name, the sensors that the task reads
     successes: Mask = field(repr=False)
     score: EpisodeScore = field(repr=False)
     trajectory: Trajectory = field(repr=False)
@@ -71,6 +72,10 @@ class Evaluation:
     def meets(self, criterion: Criterion) -> bool:
         """Whether enough of the episodes succeeded."""
         return self.success_rate >= criterion.success_rate
+
+    def passive_traces(self, episodes: int) -> dict[str, Array]:
+        """By name, each passive joint's position in the first episodes, as [episodes, steps]."""
+        return {name: self.trajectory.passive[:, :episodes, index].T for name, index in self.sensed.items()}
 
     @property
     def solved(self) -> bool:
@@ -126,6 +131,7 @@ def evaluate(task: Task, played: Rollout, stock_misses: Array | None = None, *, 
         action_jitter=float(score.jitter.mean()),
         simulated=simulated,
         moved=list(task.moved),
+        sensed={name: task.sensor_index(name) for name in task.passive_joints},
         successes=successes,
         score=score,
         trajectory=played.trajectory,
@@ -205,7 +211,8 @@ class Evaluator:
         task = like.spawn(math.ceil(self.episodes / rounds))
         randomise = np.random.default_rng([self.seed, 1]) if self.randomise else None
         trajectories, scores, astray = list[Trajectory](), list[EpisodeScore](), True
-        bench = with_gains(self.bench, gains) if gains else self.bench
+        usual = self.bench.needing(task.passive_joints)
+        bench = with_gains(usual, gains) if gains else usual
         with closing(connect(bench, task.control, task.rigs, randomise)) as backend:
             batch_env = BatchEnv(task, backend, connect.event_bus, seed=self.seed)
             while len(scores) < rounds:
@@ -227,7 +234,7 @@ class Evaluator:
                 if rounds > 1:
                     connect.event_bus.emit(Progress(len(scores) / rounds))
             if gains and connect.drives_servo:  # a stiff loop is slow to show that its load is down
-                connect.adopt(self.bench)
+                connect.adopt(usual)
         if rounds == 1:
             return Rollout(trajectories[0], scores[0])
         score = EpisodeScore._make(np.hstack(arrays)[..., : self.episodes] for arrays in zip(*scores, strict=True))

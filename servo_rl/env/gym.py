@@ -226,7 +226,8 @@ class ServoEnv(gymnasium.Env[Observation, ArrayLike]):
 
     def _open_backend(self, mock_bus: "EmulatedBus | None" = None) -> Backend:
         rng = self._rig_rng if self._randomise else None
-        return open_backend(self._backend_name, self._bench, self.task.control, randomise=rng, mock_bus=mock_bus)
+        bench = self._bench.needing(self.task.passive_joints)
+        return open_backend(self._backend_name, bench, self.task.control, randomise=rng, mock_bus=mock_bus)
 
     def _attach(self, backend: Backend) -> None:
         self.backend = backend

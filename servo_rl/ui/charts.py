@@ -17,6 +17,7 @@ from servo_rl.errors import SetupError
 from servo_rl.events import Score, Trial
 from servo_rl.files import write_atomically
 from servo_rl.mechanism import ARM_JOINTS
+from servo_rl.mechanism.angles import turn_rad
 from servo_rl.policy import Policy
 from servo_rl.ui.maps import policy_maps_of
 
@@ -144,8 +145,33 @@ def episodes(goal_deg: Any, angles_deg: Mapping[str, Any], joints: Sequence[Join
     return _with_legend(figure, flat[0])
 
 
+def passive_episodes(positions: Mapping[str, Mapping[str, Any]], bench: Bench) -> Chart:
+    """By label and then by joint, traces as [episode][step] in radians or metres."""
+    first = next(iter(positions.values()))
+    rests = dict(zip(bench.full_mechanism.names, bench.resting_pose, strict=True))
+    sensors, count = [sensor for sensor in bench.sensors if sensor.name in first], len(next(iter(first.values())))
+    figure, flat = _figure(len(sensors), count, height_in=0.8 + 2.2 * len(sensors), sharex=True, sharey="row")
+    for (row, episode), axes in np.ndenumerate(flat.reshape(-1, count)):
+        sensor, (unit, scale) = sensors[row], sensors[row].shown_in
+        turns = not sensor.slides and math.isinf(sensor.high_rad)
+        for index, (label, traces) in enumerate(positions.items()):
+            for trace in traces.get(sensor.name, [])[episode : episode + 1]:
+                shown = np.abs(turn_rad(rests[sensor.name], np.array(trace))) if turns else np.array(trace)
+                style = LINES[index % len(LINES)] | {"linewidth": 1.3}
+                axes.plot(bench.period_s * np.arange(len(trace)), scale * shown, label=_literal(label), **style)
+        if turns:
+            axes.set_yticks([0, 90, 180])
+        axes.set_title(f"episode {episode + 1}" * (not row), fontsize=10)
+        axes.set_ylabel(_literal(f"{sensor.name}{' from rest' * turns} ({unit.replace('deg', '°')})") * (not episode))
+        axes.set_xlabel("time (s)" * (row == len(sensors) - 1))
+    return _with_legend(figure, flat[0])
+
+
 def beside_stock(comparison: Comparison, bench: Bench) -> Chart:
-    """The first episodes of a policy and of the stock controller."""
+    """The first episodes of a policy and of the stock controller: of the passive joints, if the task reads any."""
+    if comparison.policy.sensed:
+        both = {"policy": comparison.policy, "stock controller": comparison.stock}
+        return passive_episodes({label: each.passive_traces(SHOWN_EPISODES) for label, each in both.items()}, bench)
     policy, stock = comparison.policy.trajectory, comparison.stock.trajectory
     goal_deg, policy_deg, stock_deg = (
         np.degrees(trace.swapaxes(0, 1)[:SHOWN_EPISODES])

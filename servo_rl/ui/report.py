@@ -176,6 +176,14 @@ class _Run:
         stock = f"stock controller{_stock_note(self.evaluation)}"
         return self._episodes(traces, {"policy": traces["policy_deg"], stock: traces["stock_deg"]})
 
+    def passive_chart(self) -> str | None:
+        traces = (self.evaluation or {}).get("traces") or {}
+        if not (self.bench and self.evaluation and "policy_passive" in traces):
+            return None
+        stock = f"stock controller{_stock_note(self.evaluation)}"
+        positions = {"policy": traces["policy_passive"], stock: traces.get("stock_passive", {})}
+        return _data_url(charts.passive_episodes(positions, self.bench))
+
     def transfer_chart(self) -> str | None:
         twin = self.section("evaluations").get("twin", {}).get("traces")
         servo = self.evaluation and self.place in DRIVER_BACKENDS and self.evaluation.get("traces")

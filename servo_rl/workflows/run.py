@@ -108,7 +108,7 @@ def run(
     """`goal_texts` may be ["-"] for stdin. A simulator keeps to real time if it is `watched` or has no set end."""
     task = setup.task
     goals = _goals(setup, event_bus, goal_texts, point_texts, seconds)
-    backend = open_backend(setup.backend, setup.bench, task.control, event_bus)
+    backend = open_backend(setup.backend, setup.bench.needing(task.passive_joints), task.control, event_bus)
     open_ended = isinstance(goals, StreamedGoals) or not (seconds or goal_texts or point_texts)
     if setup.backend != "servo" and (watched or open_ended):
         backend = _InRealTime(backend, setup.bench.period_s)

@@ -109,9 +109,12 @@ class RunFolder:
         """Keeps both controllers' figures, and their first episodes as [episode][step][joint]."""
         policy, stock = comparison.policy.trajectory, comparison.stock.trajectory
         traces = {"goal_deg": policy.goal_rad, "policy_deg": policy.angle_rad, "stock_deg": stock.angle_rad}
-        plain = {
+        plain: dict[str, Any] = {
             key: np.degrees(trace.swapaxes(0, 1)[:TRACED_EPISODES]).round(2).tolist() for key, trace in traces.items()
         }
+        for key, each in (("policy_passive", comparison.policy), ("stock_passive", comparison.stock)):
+            if passive := each.passive_traces(TRACED_EPISODES):
+                plain[key] = {name: trace.round(4).tolist() for name, trace in passive.items()}
         self.update(
             evaluations=self.record.get("evaluations", {})
             | {name: comparison.summary() | {"traces": plain | {"servos": comparison.policy.moved}}}

@@ -89,7 +89,7 @@ def _plan(request: TrainRequest, earlier_settings: dict[str, Any]) -> TrainPlan:
     if backend in ENGINES:  # a missing engine must not cost a folder
         check_backend(BackendFactory(backend), bench, task.control)
     if on_servo and task.judged_against_stock:  # the stock controller runs late, in the first check
-        check_backend(BackendFactory(backend), bench, "position")
+        check_backend(BackendFactory(backend), bench.needing(task.passive_joints), "position")
     own_task = own_task_name(request.task)
     return TrainPlan(task, own_task, bench, backend, settings, request.seed or 0, goal_rad, start)
 

@@ -73,6 +73,8 @@ class RolloutCollector(ExitStack):
     def _armed(self, control: Control) -> Backend:
         if control != self.armed_in:
             self.disarm()
-            self._backend = self.enter_context(closing(self._connect(self.bench, control)))
+            self._backend = self.enter_context(
+                closing(self._connect(self.bench.needing(self.task.passive_joints), control))
+            )
             self.armed_in = control
         return self._backend
