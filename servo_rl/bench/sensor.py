@@ -110,7 +110,8 @@ def declared_sensor(table: "SensorTable", mechanism: Mechanism, joint: int, desc
         raise SetupError("scale = 0 would hide all motion. Give the degrees for each unit, or the metres on a slide.")
     slides = bool(mechanism.slides_m[joint])
     mass_kg, length_m, inertia_kg_m2 = link_terms(mechanism, joint)
-    inertia_kg_m2 = max(inertia_kg_m2 * table.inertia_ratio, inertia_kg_m2 + described.armature)
+    rolling = mechanism.carries[joint] @ mechanism.masses.mass_kg if slides else inertia_kg_m2  # a plate has two slides
+    inertia_kg_m2 += max(float(rolling) * (table.inertia_ratio - 1), described.armature)
     usual_friction = mass_kg * GRAVITY_M_S2 * (ROLLING_FRICTION if slides else BEARING_FRICTION_M)
     step_rad = min(abs(table.scale) * _rad_per_unit(slides), USUAL_STEP_M if slides else USUAL_STEP_RAD)
     declared = Passive(

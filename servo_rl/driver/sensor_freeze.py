@@ -16,6 +16,7 @@ ASKEW_RAD, MEASURED_ASKEW_RAD = math.radians(6), math.radians(3)  # a wrong zero
 FRICTION_MARGIN, DAMPING_RATIO = 3.0, 0.2
 AT_STOP_SHARE = 0.5  # of the way from its middle to an end. Beyond that may be a stop that the description lacks
 LATE_S, LATE_READINGS = 0.15, 2  # on top of its known delay, for the sensor to show that motion
+UPRIGHT_RAD, STANDING_S = math.radians(150), 0.8
 STEP_S, LONGEST_S = 0.01, 0.1
 
 
@@ -33,6 +34,7 @@ class FreezeCheck:
         self._driven, self._joint, known = len(bench.joints), len(bench.joints) + index, self._sensor.known
         self.band = max(STILL_STEPS * known.step_rad, STILL_DEVIATIONS * known.noise_rad)
         missed = MISSED_M if self._sensor.slides else MISSED_RAD
+        self._exact = exact
         if exact:
             self.band, missed = known.step_rad / 2, missed * EXACT_SHARE * (MEASURED_SHARE if self._sensor.twin else 1)
         self._missed = max(missed, MISSED_BANDS * max(self.band, known.step_rad))
@@ -57,7 +59,10 @@ class FreezeCheck:
             self._speed -= float(self._coupling @ (servo_speeds - self._servo_speeds))
             self._move(self.pull(pose), elapsed_s)
         self._servo_speeds = servo_speeds
-        if abs(self._moved) > self._missed:
+        missed = self._missed
+        if self._exact and self._is_upright:  # it cannot stand there for long without moving by a step
+            missed = max(missed * math.exp((self._since_s - time_s) / STANDING_S), MISSED_BANDS * self.band)
+        if abs(self._moved) > missed:
             self._overdue_s = min(self._overdue_s, time_s + self._late_s)
         return time_s >= self._overdue_s
 
@@ -76,7 +81,8 @@ class FreezeCheck:
         row = self._mechanism.mass_matrix(pose)[joint]
         self._inertia = float(row[joint])
         self._coupling = row[: self._driven] / self._inertia
-        weight = known.mass_kg * GRAVITY_M_S2 if sensor.slides else float(self._mechanism.swing(pose, joint)[0])
+        weight, turn_rad = (known.mass_kg * GRAVITY_M_S2, 0.0) if sensor.slides else self._mechanism.swing(pose, joint)
+        weight, self._is_upright = float(weight), abs(turn_rad) > UPRIGHT_RAD
         self._stiffness = 0.0 if sensor.slides else weight / self._inertia
         self._doubt = math.sin(MEASURED_ASKEW_RAD if sensor.twin else ASKEW_RAD) * weight / self._inertia
         self._friction = FRICTION_MARGIN * known.coulomb_nm / self._inertia

@@ -11,7 +11,7 @@ from servo_rl.bench import Bench
 from servo_rl.bench.sensor import CALIBRATE, Sensor, by_board
 from servo_rl.driver.sensor_freeze import FreezeCheck
 from servo_rl.driver.sensor_sources import Board, BoardPort, Source
-from servo_rl.driver.sensor_track import Track
+from servo_rl.driver.sensor_track import COUNTING_S, Track
 from servo_rl.driver.system import Clock
 from servo_rl.errors import SafetyStop, SetupError
 from servo_rl.events import SensorHealth
@@ -37,6 +37,7 @@ class Sensors:
         self._read_s: float | None = None
         self._silent_s, self._checked_s = dict.fromkeys(self._tracks, 0.0), -math.inf
         self._counts, self._counted_s = Counter[str](), clock.now_s
+        self._arrivals_hz: dict[str, float] = {}
         self.adopt(bench)
 
     def adopt(self, bench: Bench) -> None:
@@ -67,6 +68,8 @@ class Sensors:
                     seen.append((now_s, track.position))
         self.begin()
         self.reading = PassiveReading.still(self._positions)
+        self._counts.clear()
+        self._counted_s = clock.now_s
 
     def check_zeros(self, servos_rad: Sequence[float]) -> None:
         """A joint that was still while `wait_for_readings` watched it must be where it can rest."""
@@ -163,11 +166,12 @@ class Sensors:
         return None
 
     def health(self) -> list[SensorHealth]:
-        """With the rates since the last call."""
-        elapsed_s, self._counted_s = max(self._clock.now_s - self._counted_s, 1e-9), self._clock.now_s
-        counts, self._counts = self._counts, Counter()
+        if (elapsed_s := self._clock.now_s - self._counted_s) >= COUNTING_S:
+            self._arrivals_hz = {name: count / elapsed_s for name, count in self._counts.items()}
+            self._counts, self._counted_s = Counter(), self._clock.now_s
         return [
-            SensorHealth(each.sensor.name, counts[each.sensor.name] / elapsed_s, each.strays) for each in self._needed
+            SensorHealth(each.sensor.name, self._arrivals_hz.get(each.sensor.name, 0.0), each.strays)
+            for each in self._needed
         ]
 
     def _why(self, track: Track) -> str:

@@ -62,6 +62,12 @@ def calibrated_sensors(bench: Bench, servo: BackendFactory) -> tuple[Sensor, ...
 def _servo_of(bench: Bench, index: int) -> int:
     sensor, servos = bench.sensors[index], range(len(bench.joints))
     by_hand = "Enter its zero and the sign of its scale by hand."
+    if any(joint.continuous for joint in bench.joints):
+        raise SetupError(f"A continuous servo has no position control, which calibrating a sensor needs. {by_hand}")
+    if not sensor.slides and bench.full_mechanism.parents[len(servos) + index] >= len(servos):
+        raise SetupError(
+            f"{sensor.name!r} hangs from another passive joint, so a nudge cannot show its direction. {by_hand}"
+        )
     if sensor.slides and math.isinf(sensor.high_rad - sensor.low_rad):
         raise SetupError(f"The description gives {sensor.name!r} no end stops to roll against. {by_hand}")
     if sensor.slides:

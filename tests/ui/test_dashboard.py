@@ -17,6 +17,8 @@ from servo_rl.events import (
     Notice,
     Progress,
     Score,
+    Sensed,
+    SensorHealth,
     ServoHealth,
     Stage,
     Started,
@@ -41,6 +43,19 @@ def status_after(*events):
 
 def shown(status, columns=80, rows=23):
     return [re.sub(r"\x1b\[[0-9;]*m", "", line) for line in frame(status, hints(status), columns, rows)]
+
+
+def test_a_pendulum_is_plotted_beside_its_servo_and_the_learning_curve():
+    swinging = [
+        Motion(["arm"], [3.0], [0.0], [[-90, 90]], sensed=[Sensed("[b]rod", angle_deg, "deg", None, 0.0)])
+        for angle_deg in (-700.0, -620.0, -541.5)
+    ]
+    health = ServoHealth("arm", 41.0, 60.0, 5.1, 0.3, 1234.0, 200000.0), SensorHealth("[b]rod", 199.6, 3)
+    status = status_after(ON_A_SERVO, State("moving", "on"), *swinging, *health, Score(10, 1, 0.5, 3.0, 4.0))
+    screen = "\n".join(shown(status))
+    assert all(f"┌─ {title}" in screen for title in ("[b]rod", "arm", "learning"))
+    assert " [b]rod   at 178.5°   200 readings/s   3 stray" in screen
+    assert "[b]rod at 178.5 deg" in status_line(status)
 
 
 def busy(names):

@@ -112,7 +112,7 @@ def changed_sensors(bench: Bench, logs: Sequence[Log]) -> dict[str, SensorReplay
 def _as_known(bench: Bench, logs: Sequence[Log]) -> Iterator[tuple[Sensor, PassiveProblem]]:
     for index, sensor in enumerate(bench.sensors):
         if (own := _of(sensor, logs)) and (pieces := _pieces(bench, index, own, PIECES_S[-1:])):
-            space = PassiveSpace(sensor, wait_s(own[0], sensor.known.rate_hz))
+            space = PassiveSpace(bench, index, wait_s(own[0], sensor.known.rate_hz))
             problem = PassiveProblem(space, pieces[0], space.point(sensor.known), sensor.known.step_rad / 4)
             problem.descend(STEPS, free=("askew",))
             yield sensor, problem
@@ -148,7 +148,7 @@ def _fitted(bench: Bench, index: int, logs: Sequence[Log]) -> PassiveProblem | N
     least = LEAST_MOTION_M if sensor.slides else LEAST_MOTION_RAD
     if max(np.ptp(np.quantile(log.readings(sensor.name)[1], [0.05, 0.95])) for log in logs) < least:
         return None
-    space = PassiveSpace(sensor, wait_s(logs[0], _rate_hz(sensor, logs)))
+    space = PassiveSpace(bench, index, wait_s(logs[0], _rate_hz(sensor, logs)))
     for pieces in _pieces(bench, index, logs, PIECES_S):
         point = problem.point if problem else np.zeros(len(space.terms))
         problem = PassiveProblem(space, pieces, point, sensor.declared.step_rad / 4)

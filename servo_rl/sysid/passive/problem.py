@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from servo_rl.backend import Array, Mask
-from servo_rl.bench.sensor import Sensor
+from servo_rl.bench import Bench
 from servo_rl.mechanism.passive import LATEST_SENSOR_S, Passive, resized, size_of
 from servo_rl.servos.parameters import GRAVITY_M_S2
 from servo_rl.sysid.passive.pieces import Pieces, Terms
@@ -25,16 +25,20 @@ class PassiveSpace(Bounds):
     """Maps points of the search to `Terms`, and those to a `Passive`.
 
     Args:
-        sensor: What the bench declares of it is the prior.
+        bench: What it declares is the prior.
+        index: Which of its sensors.
         wait_s: What a reading's lag has on top of its delay.
     """
 
-    def __init__(self, sensor: Sensor, wait_s: float) -> None:
+    def __init__(self, bench: Bench, index: int, wait_s: float) -> None:
+        sensor, joint = bench.sensors[index], len(bench.joints) + index
         self._sensor, self._wait_s, declared = sensor, wait_s, sensor.declared
-        inertia = declared.inertia_kg_m2
+        whole_kg_m2 = float(bench.full_mechanism.mass_matrix(bench.resting_pose)[joint, joint])
+        self._carried_kg_m2 = whole_kg_m2 - sensor.known.inertia_kg_m2  # of any passive links beyond it
+        inertia = declared.inertia_kg_m2 + self._carried_kg_m2
         damping_per_s, friction = declared.viscous_nm_s / inertia, declared.coulomb_nm / inertia
-        pull = GRAVITY_M_S2 * declared.mass_kg / inertia * (1.0 if sensor.slides else declared.length_m)
-        smallest = declared.mass_kg / inertia if sensor.slides else SMALLEST_SIZE
+        pull = GRAVITY_M_S2 * (1.0 if sensor.slides else declared.mass_kg * declared.length_m / inertia)
+        smallest = max(declared.mass_kg / declared.inertia_kg_m2 * sensor.slides, SMALLEST_SIZE)
         terms = [
             Term("size", 1.0, 0.3, smallest, LARGEST_SIZE, logarithmic=True),
             Term("damping_per_s", damping_per_s, 0.5 + damping_per_s),
@@ -52,14 +56,14 @@ class PassiveSpace(Bounds):
         size, damping_per_s, friction, lag_s, _ = self.values(point[None])[:, 0].tolist()
         passive = resized(self._sensor.declared, size, self._sensor.slides)
         return passive._replace(
-            viscous_nm_s=damping_per_s * passive.inertia_kg_m2,
-            coulomb_nm=friction * passive.inertia_kg_m2,
+            viscous_nm_s=damping_per_s * (passive.inertia_kg_m2 + self._carried_kg_m2),
+            coulomb_nm=friction * (passive.inertia_kg_m2 + self._carried_kg_m2),
             delay_s=min(max(lag_s - self._wait_s, 0.0), LATEST_SENSOR_S),
         )
 
     def point(self, passive: Passive) -> Array:
         size = size_of(passive, self._sensor.declared, self._sensor.slides)
-        friction = np.array([passive.viscous_nm_s, passive.coulomb_nm]) / passive.inertia_kg_m2
+        friction = np.array([passive.viscous_nm_s, passive.coulomb_nm]) / (passive.inertia_kg_m2 + self._carried_kg_m2)
         values = size, *friction, passive.delay_s + self._wait_s, 0.0
         return self.clip(np.array([term.deviations(value) for term, value in zip(self.terms, values, strict=True)]))
 
