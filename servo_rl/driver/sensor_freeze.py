@@ -82,7 +82,7 @@ class FreezeCheck:
         self._inertia = float(row[joint])
         self._coupling = row[: self._driven] / self._inertia
         weight, turn_rad = (known.mass_kg * GRAVITY_M_S2, 0.0) if sensor.slides else self._mechanism.swing(pose, joint)
-        weight, self._is_upright = float(weight), abs(turn_rad) > UPRIGHT_RAD
+        weight, self._is_upright = float(weight), abs(float(turn_rad)) > UPRIGHT_RAD
         self._stiffness = 0.0 if sensor.slides else weight / self._inertia
         self._doubt = math.sin(MEASURED_ASKEW_RAD if sensor.twin else ASKEW_RAD) * weight / self._inertia
         self._friction = FRICTION_MARGIN * known.coulomb_nm / self._inertia

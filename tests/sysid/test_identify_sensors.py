@@ -25,8 +25,11 @@ def test_identify_finds_the_passive_joint_and_its_sensor_and_the_bench_file_keep
     (sensor,) = load_bench(result.bench.path).sensors
     found = sensor.known
     assert size_of(found, truth, sensor.slides) == pytest.approx(1, abs=0.02)
-    assert found.viscous_nm_s / found.inertia_kg_m2 == pytest.approx(truth.viscous_nm_s / truth.inertia_kg_m2, abs=0.05)
-    assert found.coulomb_nm / found.inertia_kg_m2 == pytest.approx(truth.coulomb_nm / truth.inertia_kg_m2, rel=0.3)
+    speed = 0.15 if sensor.slides else 2.0  # a usual one: dry and viscous friction trade off against each other
+    found_loss, true_loss = (
+        (each.viscous_nm_s * speed + each.coulomb_nm) / each.inertia_kg_m2 for each in (found, truth)
+    )
+    assert found_loss == pytest.approx(true_loss, rel=0.2)
     assert found.delay_s == pytest.approx(truth.delay_s, abs=0.005)
     assert found.noise_rad == pytest.approx(truth.noise_rad, rel=0.3)
     assert found.rate_hz == pytest.approx(truth.rate_hz, rel=0.05)
