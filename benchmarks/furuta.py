@@ -12,19 +12,21 @@ import numpy as np
 import servo_rl
 from benchmarks.table import Row
 from servo_rl.bench.builtin import builtin_bench
-from servo_rl.emulator.pty import serving_rig
 from servo_rl.env.backends import BackendFactory, closing
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.evaluation import Evaluator
 from servo_rl.env.rollout import control_step, reversals_along
+from servo_rl.errors import SafetyStop
 from servo_rl.learning.recipes import recipe
 from servo_rl.learning.simulation import learn
-from servo_rl.tasks import Furuta
+from servo_rl.tasks import Furuta, find_task
 from servo_rl.tasks.furuta_law import EnergyAndLqr, LawGains
+from tests.commands import emulator_ports
 from tests.pendulum_attack import CONTROLS, hard_pendulum, resonant_attack
 from tests.random_pendulums import random_pendulum
 from tests.workflows.furuta_runs import (
     BALL_TASK,
+    SIM,
     ball_bench,
     judged,
     transferred,
@@ -42,7 +44,7 @@ BENCH = builtin_bench("furuta")
 
 def measure() -> list[Row]:
     rows = []
-    for part in (training, on_mocks, shield, ball, in_real_time, other_rigs):
+    for part in (on_mocks, training, shield, ball, other_rigs, in_real_time):
         rows += (found := part())
         print(*found, sep="\n", file=sys.stderr, flush=True)
     return rows
@@ -131,13 +133,19 @@ def _minute_of_balancing(task, actor, bench, bus):
     return travel_deg, reversals_along(np.array(angles_rad)[:, None]).sum(), heat_j, np.degrees(max(leans_rad))
 
 
-def in_real_time(seed=10) -> list[Row]:
-    with serving_rig(bus := true_rig(BENCH, seed)) as server, tempfile.TemporaryDirectory() as out:
-        sensor = replace(BENCH.sensors[0], port=server.sensor_ports["pendulum"])
-        bench = replace(BENCH, port=server.port, sensors=(sensor,))
-        result = servo_rl.transfer("furuta", bench=bench, backend="servo", seed=seed, out=Path(out) / "run")
-    measured = f"{'solved' if result.solved else 'not solved'}, in {bus.stats.torque_s.max():.0f} s under torque"
-    return [Row("`transfer furuta` through two pseudo-terminals, in real time", measured, "solved", result.solved)]
+def in_real_time() -> list[Row]:
+    truth = "--realistic", "--passive-scale", 1.15, "--sensor-delay-ms", 15
+    with emulator_ports("--bench", SIM / "furuta.toml", *truth) as served, tempfile.TemporaryDirectory() as out:
+        bench = servo_rl.load_bench(SIM / "furuta.toml")
+        bench = replace(
+            bench, port=served["port"], sensors=(replace(bench.sensors[0], port=served["sensors"][0]["port"]),)
+        )
+        try:
+            result = servo_rl.transfer("furuta", bench=bench, backend="servo", out=Path(out) / "run")
+            solved, outcome = result.solved, f"{result.stopped}, with {result.wear['arm'].torque_s:.0f} s under torque"
+        except SafetyStop as stop:
+            solved, outcome = False, f"stopped: {stop.cause}"
+    return [Row("`transfer furuta` through two pseudo-terminals, in real time", outcome, "solved", solved)]
 
 
 def shield(seeds=ATTACKS) -> list[Row]:
@@ -159,7 +167,7 @@ def ball(seeds=BALLS) -> list[Row]:
         bus = true_rig(ball_bench(), seed, CAMERA_DELAYS_S)
         result = transferred(BALL_TASK, ball_bench(), bus, seed)
         torque_s.append(bus.stats.torque_s.max())
-        task = result.policy.task_for(result.bench, servo_rl.tasks.find_task(BALL_TASK))
+        task = result.policy.task_for(result.bench, find_task(BALL_TASK))
         rates.append(judged(task, result.policy.network, result.bench, bus, true_ball_miss_m, 20, seed).success_rate)
         solved += result.solved and rates[-1] >= 0.9
     measured = f"{solved} of {len(seeds)} solved, {mean(rates):.0%} success, up to {max(torque_s):.0f} s under torque"

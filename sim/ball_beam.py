@@ -19,7 +19,7 @@ class BallBeam(Task):
     controls = ("position",)
     joints = 1
     goal_size = 1  # metres from the beam's middle
-    episode_s, judged_s, allowed_miss = 4.0, 1.0, 0.015
+    episode_s, judged_s, allowed_miss = 5.0, 1.0, 0.015
 
     def draw_goal(self, rng, count):
         return rng.uniform(-0.1, 0.1, (count, 1))

@@ -28,7 +28,7 @@ from servo_rl.policy.file import save_policy
 from tests.policies import linear_policy
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "hardware/README.md", ROOT / "calibration/README.md"]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("hardware/*.md"), ROOT / "calibration/README.md"]
 
 
 def blocks(page, language):

@@ -18,7 +18,7 @@ from servo_rl.env.batch_env import BatchEnv
 from servo_rl.errors import SetupError
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Progress, Stage, Started
-from servo_rl.tasks import Arm, Task
+from servo_rl.tasks import Arm, Furuta, Task
 from servo_rl.workflows.evaluate import Setup, caveats
 from servo_rl.workflows.goals import Goals, ListedGoals, PointGoals, StreamedGoals
 from servo_rl.workflows.result import Result
@@ -81,6 +81,8 @@ class RunResult(Result):
             return []
         angles, goals = (", ".join(f"{x:.1f}" for x in np.ravel(each)) for each in (self.angle_deg, self.goal_deg))
         off_deg = np.abs(self.error_deg or 0.0).max()
+        if isinstance(self.task, Furuta):
+            return [f"The arm ended at {angles} degrees, with the pendulum {off_deg:.1f} from upright."]
         shafts = (
             "The shafts ended at {} degrees, up to" if np.ndim(self.angle_deg) else "The shaft ended at {} degrees,"
         )
