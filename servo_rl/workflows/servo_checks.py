@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -19,11 +20,13 @@ from servo_rl.tasks import Task
 from servo_rl.workflows.run_folder import servo_seconds
 
 SERVO_SECONDS, ARM_SECONDS, FEWEST_EPISODES = 14.0, 20.0, 3  # for each controller, in a real-time task
+HURRIED_EPISODES = 2  # of a moving goal, where a slow rig has left no time for more
 SERVO_MOVES = 20
 TUNED_HASTE = 3  # tuned gains decide nothing, so on the servo they play this many times fewer episodes
 # Where they would pass these, tuned gains are only simulated.
 MOST_TORQUE_S, MOST_PASSIVE_TORQUE_S, MOST_ARM_TORQUE_S = 60.0, 120.0, 180.0
 CHANGING_GAINS_S = 1.0
+LETTING_GO_S, LOWERING_SPEED_SHARE = 3.0, 0.5  # of the speed limit
 SLOW_FRACTION = 0.5  # of the speed limit
 SLOW_MOVES = 3
 CHANCE_EPISODES = 64
@@ -50,7 +53,23 @@ class ServoChecks:
         self._evaluator: Evaluator | None = None
         self._tuned: Evaluation | None = None
 
-    def behaves_slowly(self, task: Task, bench: Bench, policy: Policy) -> bool:
+    def check(
+        self, task: Task, bench: Bench, policy: Policy, gains: Tuning | None
+    ) -> tuple[Comparison, Comparison] | None:
+        """On the servo, and on its twin with the same targets. None if the slow try goes wrong."""
+        with self._servo.keeping_torque() if _stays_up(task) else nullcontext():
+            if not self._behaves_slowly(task, bench, policy):
+                return None
+            evaluator = self._evaluator or Evaluator(
+                task, bench, self._servo, self._episodes or self._default_episodes(task), self._seed
+            )
+            self._evaluator = evaluator = replace(evaluator, task=task, bench=bench, keep_log=self._keep_log)
+            on_servo = self._compare(evaluator, policy, gains)
+        self._event_bus.emit(Stage("the same targets on the twin"))
+        on_twin = self._on_twin(evaluator).compare(policy.network, gains)
+        return replace(on_servo, tuned=self._tuned or on_twin.tuned), on_twin
+
+    def _behaves_slowly(self, task: Task, bench: Bench, policy: Policy) -> bool:
         """A first try under a lower speed limit, held against the twin under the same limit."""
         self._event_bus.emit(Stage("try on the servo at reduced speed"))
         slowest_rad_s = 0.0 if MODES[task.control].sets_angle else slowest_limit_rad_s(bench)
@@ -64,34 +83,38 @@ class ServoChecks:
         found_rad = slow.play(policy.network).score.error_rad.mean()
         return bool(found_rad <= TOLERATED_RATIO * expected_rad + SLOW_TOLERANCE_RAD)
 
-    def evaluate(self, task: Task, bench: Bench, policy: Policy, gains: Tuning | None) -> tuple[Comparison, Comparison]:
-        """On the servo, and on its twin with the same targets."""
-        evaluator = self._evaluator or Evaluator(
-            task, bench, self._servo, self._episodes or _servo_episodes(task), self._seed
-        )
-        self._evaluator = evaluator = replace(evaluator, task=task, bench=bench, keep_log=self._keep_log)
+    def _compare(self, evaluator: Evaluator, policy: Policy, gains: Tuning | None) -> Comparison:
+        task = evaluator.task
         self._event_bus.emit(Stage("the stock controller on the servo"))
         evaluator.stock()
         self._event_bus.emit(Stage("the policy on the servo"))
-        before_s = servo_seconds(self._servo.wear)
+        before_s = self._spare_s(task)
         on_servo = evaluator.compare(policy.network)
         episodes = math.ceil(evaluator.episodes / (TUNED_HASTE if task.suits_position_loop else 1))
-        # The way to the start and the lowering take as long as they did for the policy.
+        # Any way to the start and any lowering take as long as they did for the policy.
         spared_s = 0.0 if task.open_loop else (evaluator.episodes - episodes) * task.episode_s
-        tuned_s = servo_seconds(self._servo.wear) - before_s - spared_s + CHANGING_GAINS_S
-        if gains and not self._tuned and self._has_time_for(task, tuned_s):
+        tuned_s = before_s - self._spare_s(task) - spared_s + CHANGING_GAINS_S
+        if gains and not self._tuned and (self._episodes or tuned_s <= self._spare_s(task)):
             self._event_bus.emit(Stage("tuned gains on the servo"))
             self._tuned = evaluator.tuned(gains, episodes)
-        self._event_bus.emit(Stage("the same targets on the twin"))
-        on_twin = self._on_twin(evaluator).compare(policy.network, gains)
-        return replace(on_servo, tuned=self._tuned or on_twin.tuned), on_twin
+        return on_servo
 
-    def _has_time_for(self, task: Task, more_s: float) -> bool:
-        """Whether that leaves the time under torque within what a default transfer may take."""
+    def _default_episodes(self, task: Task) -> int:
+        if task.open_loop:
+            return SERVO_MOVES
+        episodes = max(int((ARM_SECONDS if task.on_arm else SERVO_SECONDS) / task.episode_s), FEWEST_EPISODES)
+        affordable = int(self._spare_s(task) / (2 * task.episode_s))  # for the policy and the stock controller
+        return min(episodes, max(affordable, HURRIED_EPISODES)) if _stays_up(task) else episodes
+
+    def _spare_s(self, task: Task) -> float:
+        """What is left of the time under torque that a default transfer may take."""
         most_s = (
             MOST_ARM_TORQUE_S if task.minds_poses else MOST_PASSIVE_TORQUE_S if task.passive_joints else MOST_TORQUE_S
         )
-        return bool(self._episodes) or servo_seconds(self._servo.wear) + more_s <= most_s
+        if _stays_up(task):
+            trip_s = task.half_range_rad / (LOWERING_SPEED_SHARE * task.max_speed_rad_s)
+            most_s -= LETTING_GO_S + float(trip_s.max())
+        return most_s - servo_seconds(self._servo.wear)
 
     def _on_twin(self, like: Evaluator) -> Evaluator:
         simulator = BackendFactory("fast", self._event_bus)
@@ -105,6 +128,6 @@ def as_expected(on_servo: Evaluation, simulated: list[Evaluation], bench: Bench)
     return on_servo.mean_error_deg <= TOLERATED_RATIO * expected_deg + TOLERATED_COUNTS * count_deg
 
 
-def _servo_episodes(task: Task) -> int:
-    seconds = ARM_SECONDS if task.on_arm else SERVO_SECONDS
-    return SERVO_MOVES if task.open_loop else max(int(seconds / task.episode_s), FEWEST_EPISODES)
+def _stays_up(task: Task) -> bool:
+    """A moving goal ends where the next one starts, so the load is lowered only once. An arm is kept up anyway."""
+    return task.judged_against_stock and not task.minds_poses

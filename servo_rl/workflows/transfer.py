@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from servo_rl.backend import BACKENDS, ENGINES
+from servo_rl.backend import BACKENDS, ENGINES, BackendName
 from servo_rl.bench import Bench
 from servo_rl.bench.snapshot import to_snapshot
 from servo_rl.env.backends import BackendFactory
@@ -30,8 +30,9 @@ from servo_rl.workflows.twin_upkeep import TwinUpkeep, check_twins_can_be_stored
 
 MOST_ROUNDS = 3
 STALLED_EVALUATIONS, STALLED_MOVE_EVALUATIONS = 12, 6  # most benches are solved within 3, and whole moves take longer
+FEWEST_STALLED_EVALUATIONS, QUICK_RATE_HZ = 3, 60  # above that rate they are fewer, since each takes more steps
 ARM_HASTE = 2  # an arm gets this many times fewer of those, and of the simulated episodes
-SIMULATED_EPISODES = 128
+SIMULATED_EPISODES, FAILED_EPISODES = 128, 16  # the fewer are for the checks that come after a failed one
 SAME_SUCCESS_RATE, SAME_ERROR_SHARE = 0.02, 0.05  # within these, another engine only confirms `fast`
 
 
@@ -154,16 +155,16 @@ class _Transfer:
         given = self._request.policy
         policy, solved = (given.moved_to(self.bench), True) if given else self._train()
         checks = self._check_in_simulation(policy)
-        shown = checks | self._try_camera_goals(policy)
+        shown = checks | self._try_camera_goals(policy, checks["fast"])
         if self._best is None:
             self._keep(policy, shown)
         solved = solved or checks["fast"].policy.solved
         if not solved or not all(check.policy.meets(WORTH_TRYING) for check in checks.values()):
             self._event_bus.emit(Notice("The policy fails in simulation, so it was kept off the servo.", "warning"))
             return "failed in simulation"
-        if not self._on_servo.behaves_slowly(self._task, self.bench, policy):
+        if not (checked := self._on_servo.check(self._task, self.bench, policy, self._gains)):
             return None
-        on_servo, on_twin = self._on_servo.evaluate(self._task, self.bench, policy, self._gains)
+        on_servo, on_twin = checked
         if self._best is None or _rank(on_servo.policy) > _rank(self._best):
             self._best = on_servo.policy
             self._keep(policy, shown | {"twin": on_twin, self._servo.name: on_servo})
@@ -183,34 +184,40 @@ class _Transfer:
             self._settings,
             seed=seed,
             event_bus=self._event_bus,
-            stalled_evaluations=STALLED_MOVE_EVALUATIONS
-            if self._task.open_loop
-            else STALLED_EVALUATIONS // self._haste,
+            stalled_evaluations=self._stalled_evaluations(),
             checkpoints=keep,
         )
         return replace(learned.policy, own_task=self._own_task), learned.solved
 
+    def _stalled_evaluations(self) -> int:
+        if self._task.open_loop:
+            return STALLED_MOVE_EVALUATIONS
+        share = min(QUICK_RATE_HZ / self.bench.rate_hz, 1.0) / self._haste
+        return max(round(share * STALLED_EVALUATIONS), FEWEST_STALLED_EVALUATIONS)
+
     def _check_in_simulation(self, policy: Policy) -> dict[str, Comparison]:
         self._event_bus.emit(Stage("check in simulation"))
         self._gains = tuned_gains(self._task, self.bench)
-        places = [BackendFactory("fast", self._event_bus)]
+        checks = {"fast": self._simulated(self._task, policy, "fast")}
         if self._engine:
-            places.append(BackendFactory(self._engine, self._event_bus))
+            checks[self._engine] = self._simulated(self._task, policy, self._engine, after=checks["fast"])
         elif not self._result.skipped:
             self._result.skipped = ["the check in MuJoCo"]
             self._event_bus.emit(Notice("Skipped the check in MuJoCo, which is not installed.", "warning"))
-        return {place.name: self._simulated(self._task, policy, place) for place in places}
+        return checks
 
-    def _simulated(self, task: Task, policy: Policy, place: BackendFactory) -> Comparison:
-        evaluator = Evaluator(task, self.bench, place, SIMULATED_EPISODES // self._haste, self._request.seed, True)
+    def _simulated(self, task: Task, policy: Policy, place: BackendName, after: Comparison | None = None) -> Comparison:
+        failed = after and not after.policy.meets(WORTH_TRYING)
+        episodes = FAILED_EPISODES if failed else SIMULATED_EPISODES // self._haste
+        simulator = BackendFactory(place, self._event_bus)
+        evaluator = Evaluator(task, self.bench, simulator, episodes, self._request.seed, True)
         return evaluator.compare(policy.network, self._gains)
 
-    def _try_camera_goals(self, policy: Policy) -> dict[str, Comparison]:
+    def _try_camera_goals(self, policy: Policy, after: Comparison) -> dict[str, Comparison]:
         """In simulation, which costs the servo nothing. They are reported, and decide nothing."""
         if not isinstance(self._task, Track):
             return {}
-        task, simulator = with_goals(self._task, "camera"), BackendFactory("fast", self._event_bus)
-        return {"camera": self._simulated(task, policy, simulator)}
+        return {"camera": self._simulated(with_goals(self._task, "camera"), policy, "fast", after)}
 
     def _keep(self, policy: Policy, evaluations: dict[str, Comparison]) -> None:
         """Make this the run's policy, with the twins that it learned on and its results."""
