@@ -26,13 +26,16 @@ WARY_S = 10.0
 FALSE_DENSITY_PER_RAD, WARY_FALSE_DENSITY_PER_RAD = 0.002, 0.05  # a sample that is less likely than this is a jump
 AGREEING_S, MOST_DOUBTS = 0.06, 6  # then it takes samples that agree for so long, or so many that do not
 AGREEING_SPEED_SHARE = 1 / 3  # of the speed limit
-RETURNING_SAMPLES = 4  # within these, a goal that is back exactly where it had stayed has never left
+RETURNING_SAMPLES = 6  # within these, a goal that is back exactly where it had stayed has never left
 UNKNOWN_SPEED_PERIODS = 0.01  # a speed that is measured over so short a time says nothing
 
 # A goal that is probably still is held quite still.
 STILL_FROM, STILL_UNTIL = 0.5, 0.1  # probabilities
 STILL_PLAY_SHARE = 0.3  # of the noise: a smaller change of the estimate is not passed on
-CORRECTING_S = 0.05  # over which a moving goal's estimate takes a small correction
+CORRECTING_S = 0.14  # over which a moving goal's estimate takes a small correction
+
+# A policy learns on exact goals, and would answer the jumps of a noisy acceleration harder than the shield allows.
+ACCELERATION_DISCOUNT = 0.55
 
 # How old a sample is when it is first seen. After a long interval it is older than after a short one.
 FAST_AGE_PERIODS, SLOW_AGE_PERIODS = 0.25, 0.42  # with a new sample in every period, and with fewer
@@ -132,7 +135,8 @@ class SampledGoals:
         angle_rad = np.where(stays, streams["angle_rad"], angle_rad - moving * later_rad)
         streams["angle_rad"] = angle_rad = np.where(as_given, samples.given_rad, angle_rad)
         streams["speed_rad_s"], streams["still"] = speed_rad_s + period_s * acceleration_rad_s2 * moving, still
-        return (angle_rad, speed_rad_s, moving * acceleration_rad_s2), ended
+        trusted = moving * (1 - ACCELERATION_DISCOUNT * np.minimum(noise_rad / NOISY_RAD, 1.0))
+        return (angle_rad, speed_rad_s, trusted * acceleration_rad_s2), ended
 
     def _take(self, samples: Samples, fresh: Mask, wary: Mask) -> None:
         """Give the filter its new samples, and restart it where a goal has jumped, or had stopped."""
