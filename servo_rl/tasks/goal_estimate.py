@@ -15,7 +15,7 @@ from servo_rl.backend import Array, Mask
 from servo_rl.tasks.goal_filter import Indices
 from servo_rl.tasks.sampled_goals import SLOWEST_INTERVAL_S, SampledGoals, Samples
 
-SMOOTH_RAD_S, SMOOTH_JERK_RAD_S3 = 6.0, math.radians(600)  # a sine up to that frequency is smooth, and so is that jerk
+SMOOTH_RAD_S, SMOOTH_JERK_RAD_S3 = 10.0, math.radians(600)  # a sine up to that frequency is smooth, as is that jerk
 SMOOTHNESS_GAIN = 0.2  # of the running mean that tells
 PROVING_PERIODS, REGAINING_PERIODS = 3, 8  # in a row with a smooth change: from rest, and from being sampled
 MOST_UNCOMPILED = 12  # goals: as many as one rig can have, since running a policy must not load numba

@@ -17,6 +17,7 @@ SHORTEST_TURN_S = 0.3  # 1 / frequency: the shield brings a goal up to the end o
 TURN_LAGS, TURN_PERIODS = 3.0, 5.0
 USABLE_RANGE, LEAST_REACH = 0.9, 0.3  # of the half range
 SPEED_IN_HAND, REACH_IN_HAND = 1.5, 1.15  # those are easy going: a servo still follows targets this much harder
+MOST_SPEED_SHARE = 0.85  # but a target starts at speed, and a servo needs some to spare if it is ever to catch up
 
 
 def followable(bench: Bench, share_of_range: float) -> tuple[Array, Array]:
@@ -35,6 +36,7 @@ def followable(bench: Bench, share_of_range: float) -> tuple[Array, Array]:
     )
     pace_rad_s = np.min(paces_rad_s, axis=0).clip(max=limit_rad_s)
     keeps_up = (limit_rad_s <= SPEED_IN_HAND * pace_rad_s) & (full_rad <= REACH_IN_HAND * reach_rad)
+    keeps_up &= MAX_SPEED * limit_rad_s <= MOST_SPEED_SHARE * able.top_speed_rad_s
     return np.where(keeps_up, full_rad, reach_rad), np.where(keeps_up, limit_rad_s, pace_rad_s)
 
 
