@@ -17,6 +17,7 @@ from servo_rl.events import Notice, Stage, State
 from servo_rl.learning.best_policy import BestPolicy, validation_evaluator
 from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.first_law import first_law
+from servo_rl.learning.heading_units import with_heading_units
 from servo_rl.learning.learners import make_learner
 from servo_rl.learning.process_state import global_generators_kept, one_thread
 from servo_rl.learning.run_state import TrainingLimits, cap_on_steps
@@ -26,7 +27,7 @@ from servo_rl.learning.trainer import Learned, Trainer
 from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.policy import Floats, Network, Policy
 from servo_rl.sim.randomise import with_gain_uncertainty, with_wide_members
-from servo_rl.tasks import Task
+from servo_rl.tasks import Task, Track
 
 LEAST_UPDATES = 10
 EXPLORATION_NOISE = 0.25
@@ -100,18 +101,28 @@ def learn(
         limits = replace(limits, stalled_evaluations=stalled_evaluations)
 
         # Rewards are brought to unit size, whatever a user's task makes them.
-        _, rewards = explore(env, None, rng)
+        observations, rewards = explore(env, None, rng)
         untrained, reward_std = float(rewards.mean()), float(rewards.std()) or 1.0
         if network:
             observations, rewards = explore(env, network, rng)
             learner.adopt(network, observations)
+        elif sharing.copies == 1:
+            learner.adopt(with_heading_units(learner.network(), task), observations)
         env.reward_scale = 1 / reward_std
         learner.expect_return(float(rewards.mean()) / reward_std / (1 - settings.gamma))
 
         best = BestPolicy(
             validation_evaluator(task, bench, connect, seed, goal_rad), untrained, reward_std, settings.min_gain
         )
-        return Trainer(settings, best, limits, event_bus, sharing, network, checkpoints, on_evaluation).train(learner)
+
+        def evaluated(learned: Learned) -> None:
+            # SAC would go on learning from the earlier rewards in its buffer.
+            if learned.solved and isinstance(rigs, Track) and settings.algo == "ppo":
+                rigs.polish()
+            if on_evaluation:
+                on_evaluation(learned)
+
+        return Trainer(settings, best, limits, event_bus, sharing, network, checkpoints, evaluated).train(learner)
 
 
 def _rigs_within(cap_steps: int, settings: Settings) -> int:

@@ -92,5 +92,9 @@ class Settle(Task):
         """The logarithm pays as much for the last degree as for the first thirty."""
         if not self._friction:
             return np.asarray(np.log1p(np.abs(self.error_rad) / NEAR_RAD))
-        off_rad = self._friction.beyond_arrival(self.error_rad)
-        return np.asarray(np.log1p(off_rad / (1 + off_rad / FAR_RAD) / FINE_RAD))
+        return fine_cost(self._friction.beyond_arrival(self.error_rad))
+
+
+def fine_cost(off_rad: Array) -> Array:
+    """Of an error's size, where tenths of a degree matter."""
+    return np.asarray(np.log1p(off_rad / (1 + off_rad / FAR_RAD) / FINE_RAD))

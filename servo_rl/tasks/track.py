@@ -14,7 +14,7 @@ from servo_rl.tasks.camera import Camera
 from servo_rl.tasks.goal_estimate import GoalEstimate
 from servo_rl.tasks.interface import Signal
 from servo_rl.tasks.possible_paths import possible_paths
-from servo_rl.tasks.settle import Settle
+from servo_rl.tasks.settle import Settle, fine_cost
 from servo_rl.tasks.targets import Targets, followable
 
 SHARE_OF_STOCK_ERROR = {"smooth": 0.25, "camera": 0.5, "steps": 1.0, "still": 1.0}
@@ -23,7 +23,10 @@ THROUGH_A_CAMERA = ("camera", "still")
 JUMPS = 4  # in an episode of steps
 STRAY_START_SHARE = 0.3
 HALT_SHARE, JUMP_SHARE, STILL_SHARE = 0.15, 0.15, 0.1  # of training episodes
+GENTLE_SHARE, GENTLE_SIZES = 0.4, (0.1, 0.8)  # of the episodes while polishing, and of the usual path
 STILL_GOAL_FRACTION = 0.85
+SWING_RAD_S, MOST_SWING_COST = math.radians(15), 2.0  # a speed that far from the goal's costs 1
+POLISHING_COST_SHARE = 0.22  # gives the finer cost about the usual one's size
 TYPICAL_TURN_S = 0.6  # scales the goal's acceleration
 
 
@@ -48,6 +51,11 @@ class Track(Settle):
         self._estimate = GoalEstimate(rigs, bench.period_s, *ends_rad, self.max_speed_rad_s)
         self._camera = Camera(self.episode_steps, bench.period_s, *ends_rad)
         self.given_goal_rad = self._earlier_goal_rad = self.goal_rad
+        self._polishing = False
+
+    def polish(self) -> None:
+        """From now on practise slow paths too, and pay for tenths of a degree. From the start that slows learning."""
+        self._polishing = not self.on_arm and type(self).reward is Track.reward  # an arm's cost is fine from the start
 
     def draw_pose(self, rng: np.random.Generator, count: int, training: bool) -> Array:
         # Some training episodes start far from the target, as a run does when its goal jumps.
@@ -74,6 +82,9 @@ class Track(Settle):
             return np.zeros_like(paths_rad)
         if self.goal_kind == "steps":
             return paths_rad[:, jumps]
+        if self._polishing:
+            gentle = rng.random((count, 1, 1)) < GENTLE_SHARE
+            paths_rad *= np.where(gentle, rng.uniform(*GENTLE_SIZES, (count, 1, self.joints)), 1.0)
         if self.training:  # a user's goals also halt, jump about, and stay somewhere far off
             kind = rng.random((count, 1))
             last_steps = np.where(kind < HALT_SHARE, rng.choice(steps, (count, 1)), self.episode_steps)
@@ -116,6 +127,13 @@ class Track(Settle):
             "goal_speed": self._estimate.speed_rad_s,
             "goal_acceleration": self._estimate.acceleration_rad_s2,
         }
+
+    def _away(self) -> Array:
+        """Paying for tenths of a degree alone would teach gains so high that a slower servo swings about its goal."""
+        if not self._polishing:
+            return super()._away()
+        swing = np.abs(self.speed_rad_s - self._estimate.speed_rad_s) / SWING_RAD_S
+        return np.asarray(POLISHING_COST_SHARE * (fine_cost(np.abs(self.error_rad)) + np.minimum(swing, MOST_SWING_COST)))
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
         assert stock_misses is not None
