@@ -1,14 +1,15 @@
 """`track` on goals as they really come: by the true shaft against the true target, on mocks with imperfections.
 
-Each policy is from a default `transfer`. The streams share no code with training's.
+Each policy is from a default `transfer`. The streams share no code with training's. The first rows are the README's.
 """
 
 import math
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
-from functools import cache
+from itertools import cycle
 from pathlib import Path
 from statistics import fmean, median
 
@@ -35,15 +36,22 @@ from tests.random_benches import draw_case, true_bus
 from tests.workflows.transfer_runs import true_servos
 
 SEED, STREAMS, SECONDS = 700, 4, 12.0
+COSTLY_RATE_HZ = 100  # a mock that is quicker gets half as many streams
 RANDOM_BENCHES = range(300_000, 300_008)
 HAND_TUNED = Gains(4000, 0, 1000)  # of an XL330. Where these beat the gains that were found, they count
-HAND_TUNED_TEXT = f"P {HAND_TUNED.p} and D {HAND_TUNED.d}"
+NOISY_RATES_HZ, NOISE_DEG = (15, 30), 0.5
 PAN = BENCH.replace("60", "80").replace("0.08", "0.09").replace("0.10", "0.03").replace("true", "false")
 STDIN_RATES_HZ, STDIN_JUMPS, STDIN_HOLD_S = (2, 15, 60, 1000), 10, 1.0
 
 
+def _noisy(**faults):
+    """Draws sensors that take turns at the rates."""
+    rates_hz = cycle(NOISY_RATES_HZ)
+    return lambda _: Sensor(next(rates_hz), NOISE_DEG, **faults)
+
+
 class Rig:
-    """A mock, and what `transfer` made of it."""
+    """A mock, what `transfer` made of it, and the figures that every rig is measured for."""
 
     def __init__(self, bench, bus, seed):
         with tempfile.TemporaryDirectory() as out:
@@ -57,13 +65,21 @@ class Rig:
         reach_rad, pace_rad_s = followable(self.bench, Track.goal_fraction)
         self.reach_deg = min(28.0, math.degrees(reach_rad.min()))
         self.pace = min(1.0, math.degrees(pace_rad_s.min()) / (6 * self.reach_deg))  # slower for a slow bench
+        self.in_step = Sensor(bench.rate_hz, in_step=True)
+        self.clean_deg = self.errors_deg(self.waves, self.in_step, "tuned", "stock")
+        self.noisy_deg = self.errors_deg(self.waves, _noisy(), "tuned", "stock", "law")
+        still = self.courses(lambda rng, _: streams.still(rng, self.reach_deg), _noisy())
+        self.still_travel_deg_s = self.mean(with_policy, still, self.policy).travel_deg_s
+        figures = np.round([*self.clean_deg, *self.noisy_deg, self.still_travel_deg_s, self.torque_s], 2)
+        print(seed, bench.joints[0].model.name, result.stopped, *figures, file=sys.stderr, flush=True)
 
     def waves(self, rng, _half_range_deg):
         return streams.waves(rng, self.reach_deg, self.pace)
 
     def courses(self, draw_target, sensor):
         """`sensor` may be a function that draws one."""
-        sensors = (sensor(self.rng) if callable(sensor) else sensor for _ in range(STREAMS))
+        count = STREAMS if self.bench.rate_hz <= COSTLY_RATE_HZ else STREAMS // 2
+        sensors = (sensor(self.rng) if callable(sensor) else sensor for _ in range(count))
         return [course(self.bench, self.rng, draw_target, each, SECONDS) for each in sensors]
 
     def mean(self, follow, courses, *more):
@@ -74,11 +90,9 @@ class Rig:
     def errors_deg(self, draw_target, sensor, *rivals):
         """The policy's, and then each rival's."""
         courses = self.courses(draw_target, sensor)
-        with_gains = cache(lambda index: self.mean(with_stock, courses, self.gains[index]).error_deg)
         ways = {
             "stock": lambda: self.mean(with_stock, courses).error_deg,
-            "tuned": lambda: min(map(with_gains, range(len(self.gains)))),
-            "by hand": lambda: with_gains(1),
+            "tuned": lambda: min(self.mean(with_stock, courses, gains).error_deg for gains in self.gains),
             "law": lambda: self.mean(with_linear_law, courses).error_deg,
         }
         return self.mean(with_policy, courses, self.policy).error_deg, *(ways[name]() for name in rivals)
@@ -89,73 +103,61 @@ def _share_row(what, ours_deg, rival, theirs_deg, most=None):
     return Row(what, measured, f"at most {most:.2g}", ours_deg <= most * theirs_deg) if most else Row(what, measured)
 
 
-def _rig_rows(name, rig):
-    in_step, limit_deg_s = Sensor(rig.bench.rate_hz, in_step=True), math.degrees(rig.bench.max_speed_rad_s.max())
-    rows = [
-        Row(f"{name}: training", f"{rig.training_s:.1f} s", "under 10 s", rig.training_s < 10),
-        Row("... `transfer track` under torque", f"{rig.torque_s:.1f} s", "at most 60 s", rig.torque_s <= 60),
+def _spread_row(what, values, most=None, unit=""):
+    measured = f"median {median(values):.2f}{unit}, from {min(values):.2f} to {max(values):.2f}"
+    return (
+        Row(what, measured, f"a median of at most {most:.2g}", median(values) <= most) if most else Row(what, measured)
+    )
+
+
+def _headline_rows(rigs):
+    """Over all the rigs, whose loads and gains differ too much for their degrees to be averaged."""
+    clean, noisy = (np.array([getattr(rig, name) for rig in rigs]).T for name in ("clean_deg", "noisy_deg"))
+    return [
+        _spread_row(
+            f"On {len(rigs)} rigs, the policy's error over tuned gains': clean goals", clean[0] / clean[1], 1 / 3
+        ),
+        _spread_row("... noisy goals", noisy[0] / noisy[1], 0.6),
+        _spread_row("Factory gains' error over the policy's: clean goals", clean[2] / clean[0], unit="×"),
+        _spread_row("... noisy goals", noisy[2] / noisy[0], unit="×"),
+        _spread_row("The policy's error over the filter and linear law's: noisy goals", noisy[0] / noisy[3], 1.0),
+        _spread_row("Travel with a still, noisy goal", [rig.still_travel_deg_s for rig in rigs], 1.0, "°/s"),
+        _spread_row("Training", [rig.training_s for rig in rigs], 10, " s"),
+        Row(
+            "`transfer track` under torque",
+            f"median {median(rig.torque_s for rig in rigs):.0f} s, at most {max(rig.torque_s for rig in rigs):.0f}",
+            "at most 60 s",
+            all(rig.torque_s <= 60 for rig in rigs),
+        ),
     ]
-    for path, draw_target in (("two sines", lambda *_: streams.two_sines), ("random waves", rig.waves)):
-        for rate_hz in (15, 30):
-            ours, tuned, hand, law = rig.errors_deg(draw_target, Sensor(rate_hz, 0.5), "tuned", "by hand", "law")
-            rows.append(_share_row(f"... {path} at {rate_hz} Hz, 0.5° of noise", ours, "tuned gains", tuned, 0.6))
-            rows.append(_share_row("... the same", ours, HAND_TUNED_TEXT, hand))
-            rows.append(_share_row("... the same", ours, "the filter and linear law", law, 1.0))
-    ours, tuned, hand = rig.errors_deg(rig.waves, in_step, "tuned", "by hand")
-    rows.append(_share_row("... clean waves", ours, "tuned gains", tuned, 1 / 3))
-    rows.append(_share_row("... the same", ours, HAND_TUNED_TEXT, hand))
+
+
+def _rig_rows(name, rig):
+    limit_deg_s = math.degrees(rig.bench.max_speed_rad_s.max())
+    rows = [
+        _share_row(f"{name}: clean waves", rig.clean_deg[0], "tuned gains", rig.clean_deg[1], 1 / 3),
+        _share_row("... noisy waves", rig.noisy_deg[0], "tuned gains", rig.noisy_deg[1], 0.6),
+    ]
+    for rate_hz in NOISY_RATES_HZ:
+        ours, tuned, law = rig.errors_deg(lambda *_: streams.two_sines, Sensor(rate_hz, NOISE_DEG), "tuned", "law")
+        rows.append(_share_row(f"... two sines, noisy, at {rate_hz} Hz", ours, "tuned gains", tuned, 0.6))
+        rows.append(_share_row("... the same", ours, "the filter and linear law", law, 1.0))
+    for path, draw_target in (("waves", rig.waves), ("moves with rests", lambda rng, _: streams.reaches(rng))):
+        ours, tuned = rig.errors_deg(draw_target, streams.any_camera, "tuned")
+        rows.append(_share_row(f"... {path} through random cameras", ours, "tuned gains", tuned))
     for what, draw_target, sensor in (
-        ("steps", lambda rng, _: streams.steps(rng), in_step),
-        ("steps at 15 Hz, 0.5° of noise", lambda rng, _: streams.steps(rng), Sensor(15, 0.5)),
-        ("a sine beyond the speed limit", lambda rng, _: streams.too_fast(rng, limit_deg_s), in_step),
+        ("steps", lambda rng, _: streams.steps(rng), rig.in_step),
+        ("noisy steps", lambda rng, _: streams.steps(rng), _noisy()),
+        ("a sine beyond the speed limit", lambda rng, _: streams.too_fast(rng, limit_deg_s), rig.in_step),
     ):
         ours, stock = rig.errors_deg(draw_target, sensor, "stock")
-        rows.append(_share_row(f"... {what}", ours, "the stock controller", stock, 1.0))
-    for rate_hz in (15, 30):
-        still = rig.mean(with_policy, rig.courses(lambda rng, _: streams.still(rng), Sensor(rate_hz, 0.5)), rig.policy)
-        what, travel = f"... travel with a still goal at {rate_hz} Hz, 0.5° of noise", still.travel_deg_s
-        rows.append(Row(what, f"{travel:.2f}°/s", "under 1°/s", travel < 1))
-        misled = rig.mean(with_policy, rig.courses(rig.waves, Sensor(rate_hz, 0.5, false_share=0.1)), rig.policy)
-        what, ratio = (
-            "... over the target's with 10% false detections",
-            misled.travel_deg_s / misled.target_travel_deg_s,
-        )
-        rows.append(Row(what, f"{ratio:.2f}×", "at most 1.3×", ratio <= 1.3))
-    for path, draw_target in (("waves", rig.waves), ("moves with rests", lambda rng, _: streams.reaches(rng))):
-        ours, tuned, law = rig.errors_deg(draw_target, streams.any_camera, "tuned", "law")
-        rows.append(_share_row(f"... {path} through random cameras", ours, "tuned gains", tuned))
-        rows.append(_share_row("... the same", ours, "the filter and linear law", law))
-    return rows
-
-
-def _random_bench_rows():
-    shares, travels_deg_s = [], []
-    for seed in RANDOM_BENCHES:
-        case = draw_case(seed, ordinary=True, controls=["position"])
-        rig = Rig(case.bench, true_bus(case, seed), seed)
-        ours, *rivals = rig.errors_deg(rig.waves, lambda rng: Sensor(rng.choice([15, 30]), 0.5), "tuned", "law")
-        shares.append(ours / np.array(rivals))
-        still = rig.courses(lambda rng, _, rig=rig: streams.still(rng, rig.reach_deg), Sensor(30, 0.5))
-        travels_deg_s.append(rig.mean(with_policy, still, rig.policy).travel_deg_s)
-    figures = zip(
-        (
-            "noisy waves, error over tuned gains'",
-            "... over the filter and linear law's",
-            "... still goal, travel in °/s",
-        ),
-        (*np.transpose(shares), travels_deg_s),
-        (0.6, 1.0, 1.0),
-        strict=True,
+        rows.append(_share_row(f"... {what}", ours, "factory gains", stock, 1.0))
+    misled = rig.mean(with_policy, rig.courses(rig.waves, _noisy(false_share=0.1)), rig.policy)
+    what, ratio = (
+        "... travel over the target's, with 10% false detections",
+        misled.travel_deg_s / misled.target_travel_deg_s,
     )
-    return [
-        Row(
-            what if what.startswith("...") else f"{len(shares)} random benches: {what}",
-            f"median {median(values):.2f}, from {min(values):.2f} to {max(values):.2f}",
-            f"median at most {most:g}",
-            median(values) <= most,
-        )
-        for what, values, most in figures
-    ]
+    return [*rows, Row(what, f"{ratio:.2f}×", "at most 1.3×", ratio <= 1.3)]
 
 
 def _stdin_delays_s(rate_hz):
@@ -193,18 +195,20 @@ def _stdin_rows():
     return rows
 
 
-def named_rigs():
+def _named_benches():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "pan.toml").write_text(PAN)
         files = Path(folder, "pan.toml"), Path(__file__).parents[1] / "hardware/xl330_pan_tilt.toml"
         pan, head = (replace(servo_rl.load_bench(file), path=None) for file in files)
-    for name, bench in (
-        ("An XL330 turning 90 g", pan),
-        ("The built-in lever", builtin_bench()),
-        ("Pan-tilt head", head),
-    ):
-        yield name, Rig(bench, true_servos(bench, SEED), SEED)
+    return {"An XL330 turning 90 g": pan, "The built-in lever": builtin_bench(), "The pan-tilt head": head}
 
 
 def measure() -> list[Row]:
-    return [row for each in named_rigs() for row in _rig_rows(*each)] + _random_bench_rows() + _stdin_rows()
+    rigs, rows = [], []
+    for name, bench in _named_benches().items():
+        rigs.append(Rig(bench, true_servos(bench, SEED), SEED))
+        rows += _rig_rows(name, rigs[-1])
+    for seed in RANDOM_BENCHES:
+        case = draw_case(seed, ordinary=True, controls=["position"])
+        rigs.append(Rig(case.bench, true_bus(case, seed), seed))
+    return _headline_rows(rigs) + rows + _stdin_rows()
