@@ -133,7 +133,8 @@ class Track(Settle):
         if not self._polishing:
             return super()._away()
         swing = np.abs(self.speed_rad_s - self._estimate.speed_rad_s) / SWING_RAD_S
-        return np.asarray(POLISHING_COST_SHARE * (fine_cost(np.abs(self.error_rad)) + np.minimum(swing, MOST_SWING_COST)))
+        cost = fine_cost(np.abs(self.error_rad)) + np.minimum(swing, MOST_SWING_COST)
+        return np.asarray(POLISHING_COST_SHARE * cost)
 
     def succeeded(self, misses: Array, stock_misses: Array | None) -> Mask:
         assert stock_misses is not None

@@ -56,6 +56,14 @@ def test_smooth_goals_and_clean_steps_are_taken_as_they_are(rate_hz):
     assert not speed_deg_s.any()
 
 
+def test_an_exact_goal_that_turns_quickly_is_taken_as_it_is():
+    def quick(_):
+        return lambda time_s: 25 * np.sin(4 * time_s) + 7 * np.sin(8 * time_s)
+
+    true_deg, given_deg = drawn(quick, lambda _: Sensor(25, in_step=True), count=1)
+    assert estimates_deg(given_deg)[0] == pytest.approx(true_deg)
+
+
 @pytest.mark.parametrize("rate_hz", [20, 50, 200])
 def test_the_estimate_is_nearer_to_the_target_than_the_samples_of_random_cameras(rate_hz):
     true_deg, given_deg = drawn(streams.waves, streams.any_camera, rate_hz)

@@ -21,6 +21,10 @@ from servo_rl.learning.simulation import learn
 from servo_rl.tasks import TASKS, Settle, Track, find_task
 
 EXAMPLE = Path(__file__).parents[2] / "sim" / "custom_task.py"
+from servo_rl.emulator import REALISTIC, EmulatedBus
+from servo_rl.servos.models import Gains
+from tests.following import course, with_policy, with_stock
+from tests.goal_streams import Sensor, two_sines
 
 
 def builtin(name, control=None):
@@ -72,6 +76,14 @@ def test_track_on_a_twin_is_close_and_smooth_and_holds_on_other_servos(on_twin):
     assert other["policy"]["success_rate"] >= 0.95
     for figures in (own["policy"], other["policy"]):
         assert figures["travel_deg"] < 1.15 * figures["target_travel_deg"]
+
+
+def test_track_cancels_friction_well_enough_to_have_a_quarter_of_tuned_gains_error_on_a_slow_goal(on_twin):
+    task, policy = on_twin
+    bus = EmulatedBus.from_bench(task.bench, imperfections=REALISTIC)
+    slow = course(task.bench, np.random.default_rng(0), lambda *_: two_sines, Sensor(25, in_step=True), 6)
+    tuned = with_stock(bus, task.bench, slow, [Gains(4000, 0, 1000)])
+    assert with_policy(bus, task.bench, slow, policy).error_deg < tuned.error_deg / 4
 
 
 @pytest.mark.parametrize("goal_deg", [4, -40])

@@ -134,3 +134,12 @@ def test_a_changed_load_gets_a_new_twin_in_the_bench_file_and_the_old_one_stays(
 def test_track_transfers_to_a_bare_servo_with_a_narrow_range():
     Path("bench.toml").write_text('[[servo]]\nmodel = "XL330-M288"\nrange_deg = [-10, 10]\n')
     assert outcome_of("transfer", "track", "--bench", "bench.toml", "--backend", "mock")["solved"]
+
+
+def test_track_on_a_slow_rig_that_must_be_lowered_far_is_under_torque_for_at_most_a_minute():
+    load = {"mass_kg": 0.04, "length_m": 0.1, "vertical": True, "hangs_at_deg": -100}
+    servo = {"model": "XL330-M288", "range_deg": [-120, 120], "load": load}
+    run = transfer(
+        "track", 0, bench=parse_bench({"servo": [servo], "limits": {"max_speed_deg_s": 70}}), judged_episodes=2
+    )
+    assert run.claims_solved and run.torque_s <= 60
