@@ -30,9 +30,10 @@ from servo_rl.workflows.twin_upkeep import TwinUpkeep, check_twins_can_be_stored
 
 MOST_ROUNDS = 3
 STALLED_EVALUATIONS, STALLED_MOVE_EVALUATIONS = 12, 6  # most benches are solved within 3, and whole moves take longer
-FEWEST_STALLED_EVALUATIONS, QUICK_RATE_HZ = 3, 60  # above that rate they are fewer, since each takes more steps
+FEWEST_STALLED_EVALUATIONS = 3
+QUICK_RATE_HZ = 60  # above this an episode has so many steps that a failing run gets fewer evaluations and episodes
 ARM_HASTE = 2  # an arm gets this many times fewer of those, and of the simulated episodes
-SIMULATED_EPISODES, FAILED_EPISODES = 128, 16  # the fewer are for the checks that come after a failed one
+SIMULATED_EPISODES = 128
 SAME_SUCCESS_RATE, SAME_ERROR_SHARE = 0.02, 0.05  # within these, another engine only confirms `fast`
 
 
@@ -68,6 +69,7 @@ class _Transfer:
         engines = ENGINES if self._task.on_arm else reversed(ENGINES)
         self._engine = next((name for name in engines if BACKENDS[name].installed), None)
         self._haste = ARM_HASTE if self._task.on_arm else 1
+        self._failing_share = min(QUICK_RATE_HZ / request.bench.rate_hz, 1.0)
         self._own_task = own_task_name(request.task)
         self._check_later_stages()
         self._gains: Tuning | None = None  # the best for the policy's rival, on the present twins
@@ -192,8 +194,7 @@ class _Transfer:
     def _stalled_evaluations(self) -> int:
         if self._task.open_loop:
             return STALLED_MOVE_EVALUATIONS
-        share = min(QUICK_RATE_HZ / self.bench.rate_hz, 1.0) / self._haste
-        return max(round(share * STALLED_EVALUATIONS), FEWEST_STALLED_EVALUATIONS)
+        return max(round(self._failing_share * STALLED_EVALUATIONS / self._haste), FEWEST_STALLED_EVALUATIONS)
 
     def _check_in_simulation(self, policy: Policy) -> dict[str, Comparison]:
         self._event_bus.emit(Stage("check in simulation"))
@@ -208,7 +209,7 @@ class _Transfer:
 
     def _simulated(self, task: Task, policy: Policy, place: BackendName, after: Comparison | None = None) -> Comparison:
         failed = after and not after.policy.meets(WORTH_TRYING)
-        episodes = FAILED_EPISODES if failed else SIMULATED_EPISODES // self._haste
+        episodes = round((self._failing_share if failed else 1) * SIMULATED_EPISODES / self._haste)
         simulator = BackendFactory(place, self._event_bus)
         evaluator = Evaluator(task, self.bench, simulator, episodes, self._request.seed, True)
         return evaluator.compare(policy.network, self._gains)

@@ -10,6 +10,7 @@ from servo_rl.backend import BACKENDS
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.bench.file import parse_bench
 from servo_rl.bench.twin import Member, Twin
+from servo_rl.emulator import REALISTIC, EmulatedBus
 from servo_rl.env.backends import BackendFactory, open_backend
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.evaluation import Evaluator
@@ -18,13 +19,12 @@ from servo_rl.event_bus import EventBus, Quit
 from servo_rl.events import Progress, Score
 from servo_rl.learning.recipes import recipe
 from servo_rl.learning.simulation import learn
-from servo_rl.tasks import TASKS, Settle, Track, find_task
-
-EXAMPLE = Path(__file__).parents[2] / "sim" / "custom_task.py"
-from servo_rl.emulator import REALISTIC, EmulatedBus
 from servo_rl.servos.models import Gains
+from servo_rl.tasks import TASKS, Settle, Track, find_task
 from tests.following import course, with_policy, with_stock
 from tests.goal_streams import Sensor, two_sines
+
+EXAMPLE = Path(__file__).parents[2] / "sim" / "custom_task.py"
 
 
 def builtin(name, control=None):
