@@ -50,14 +50,20 @@ def measure() -> list[Row]:
     return rows
 
 
+class _Solved(Exception):
+    """Ends a run, which would otherwise go on to polish its policy."""
+
+
 def _until_solved(bench, seed):
-    """The run as it stood when it was first solved, or else at its end."""
-    task, points = Furuta(bench), []
-    settings, clock = replace(recipe(task), patience=1), time.process_time
-    last = learn(
-        task, bench, settings, seed=seed, max_seconds=MOST_TRAINING_S, on_evaluation=points.append, clock=clock
-    )
-    return next((each for each in points if each.solved), last)
+    def stop_if_solved(run):
+        if run.solved:
+            raise _Solved(run)
+
+    task, limits = Furuta(bench), {"max_seconds": MOST_TRAINING_S, "clock": time.process_time}
+    try:
+        return learn(task, bench, recipe(task), seed=seed, on_evaluation=stop_if_solved, **limits)
+    except _Solved as solved:
+        return solved.args[0]
 
 
 def training(seeds=SEEDS) -> list[Row]:

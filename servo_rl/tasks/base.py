@@ -285,8 +285,8 @@ class Task(RigView):
 
     @property
     def recipe_name(self) -> str:
-        """The built-in task whose settings it learns with."""
-        return self.builtin_name or ("furuta" if self.passive_joints else "settle")
+        """The table of settings that it learns with."""
+        return self.builtin_name or ("passive" if self.passive_joints else "settle")
 
     @property
     def suits_position_loop(self) -> bool:

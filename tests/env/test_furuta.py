@@ -19,7 +19,7 @@ from servo_rl.ui.results import verdict
 from servo_rl.ui.video import save_video
 from tests.policies import linear_policy, random_policy
 from tests.random_pendulums import random_pendulum
-from tests.workflows.furuta_runs import BALL_TASK, SIM, ball_bench, true_rig
+from tests.workflows.furuta_runs import BALL_TASK, SIM, ball_bench, transferred, true_rig
 
 BENCH = builtin_bench("furuta")
 
@@ -113,6 +113,12 @@ def test_the_video_shows_the_pendulum_swing(tmp_path):
         frames = [np.asarray(frame.convert("RGB"), int) for frame in ImageSequence.Iterator(video)]
     tops = [np.flatnonzero((frame[..., 0] - frame[..., 2] > 60).any(axis=1))[0] for frame in frames]
     assert tops[0] > 110 and min(tops) < 70
+
+
+def test_a_ball_on_a_beam_transfers_with_a_function_as_its_sensor():
+    assert len((SIM / "ball_beam.py").read_text().splitlines()) < 50
+    result = transferred(BALL_TASK, ball_bench(), true_rig(ball_bench(), 100, (0.03, 0.07)), 100)
+    assert result.solved and result.evaluations["mock"].policy.mean_miss < 0.01
 
 
 def test_a_task_that_reads_an_unmeasured_joint_is_refused():
