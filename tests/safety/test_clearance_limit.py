@@ -29,6 +29,13 @@ def test_nor_a_random_arm(tmp_path, seed):
     check_attack(random_arm(tmp_path / "arm.xml", seed), tmp_path / "arm.xml")
 
 
+def test_nor_two_links_that_lie_side_by_side(tmp_path):
+    bench, rng = random_arm(tmp_path / "arm.xml", 8), np.random.default_rng([8, 0])
+    assert bench.mechanism.parents[2] == bench.mechanism.parents[3]
+    angles_rad = attack(bench, 200, 250, rng)
+    assert not Judge(tmp_path / "arm.xml", bench).touches(angles_rad + zero_errors_rad(bench, rng, 200)).any()
+
+
 def test_an_arm_with_no_table_is_still_kept_from_itself(reference_data):
     check_attack(so101(table_m=False, touched=False), reference_data / SO101_FILE)
 
