@@ -359,8 +359,8 @@ class ControlSession:
                     self._emit(Notice(_misdescribed_text(joint, finding), "warning"))
         if not self._forecast_made and all(meter.wear.torque_s > FORECAST_AFTER_S for meter in meters):
             self._forecast_made = True
-            for meter in meters:
-                self._emit(Notice(meter.forecast()))
+            _, soonest = min(meter.forecast() for meter in meters)
+            self._emit(Notice(soonest))
         self._report_if_due()
 
     def _stop_gently(self, stop: SafetyStop) -> NoReturn:

@@ -128,13 +128,14 @@ class WearMeter:
                     f"within 24 hours, or raise {key} under [budget] in the bench file.",
                 )
 
-    def forecast(self) -> str:
-        """How long the budget lasts at this connection's pace."""
+    def forecast(self) -> tuple[float, str]:
+        """How long the budget lasts at this connection's pace, in seconds and in words."""
         left, wear = budget_left(self._budget, self.today), self.wear
         lasts_s, key = min((left[key] / used * wear.torque_s, key) for key in BUDGETED if (used := getattr(wear, key)))
         lasts = f"{lasts_s / 3600:.1f} h" if lasts_s >= 5400 else f"{lasts_s / 60:.0f} min"
         lasts = f"{lasts_s:.0f} s" if lasts_s < 90 else lasts
-        return f"At this pace, today's budget for {BUDGETED[key]} of {self._joint.name!r} will last another {lasts}."
+        budget = f"today's budget for {BUDGETED[key]} of {self._joint.name!r}"
+        return lasts_s, f"At this pace, {budget} will last another {lasts}."
 
     def _path_to(self, sample: Sample, speed_rad_s: float, step_s: float) -> list[float]:
         """A chattering shaft turns back between samples. The speeds that it reports at both show how far it went."""

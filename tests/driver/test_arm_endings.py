@@ -9,7 +9,7 @@ import pytest
 from servo_rl.bench.file import parse_bench
 from servo_rl.driver.mock import MockBackend
 from servo_rl.errors import SafetyStop, TorqueNotConfirmed
-from servo_rl.event_bus import EventBus
+from servo_rl.event_bus import EventBus, drain
 from servo_rl.servos import motors
 from servo_rl.servos.registers import Reg
 from tests.contacts import SO101_FILE, Judge, manipulator
@@ -125,6 +125,16 @@ def test_after_a_spent_budget_the_arm_sinks_where_it_is():
         arm.go(STRETCHED_DEG, 2.0)
     check_let_down(arm, began_s)
     assert np.degrees(arm.bus.angle_rad[0]) == pytest.approx(STRETCHED_DEG[0], abs=2)
+
+
+def test_only_the_budget_that_runs_out_first_is_announced():
+    arm, said = WatchedArm(so101()), []
+    arm.backend.reset()
+    events = arm.event_bus.subscribe()
+    for step in range(7):
+        arm.go([80 * (-1) ** step, -40, 40, 30, 0, 0], 1.5)
+        said += [event.message for event in drain(events) if "At this pace" in getattr(event, "message", "")]
+    assert len(said) == 1 and "travel of 'shoulder_pan'" in said[0]
 
 
 def test_an_arm_of_dynamixels_is_let_down_after_its_watchdogs_trip(reference_data):
