@@ -1,5 +1,6 @@
 """The `servo-rl` command. Each command imports what it needs only when it runs, so `--help` is quick."""
 
+import gc
 import json
 import os
 from typing import Any
@@ -12,6 +13,8 @@ from servo_rl.cli import connect, learn, transfer, twins, use, view
 from servo_rl.cli.options import declare_to_typer
 from servo_rl.cli.streams import tolerant_streams
 from servo_rl.errors import readable
+
+OBJECTS_PER_COLLECTION = 20_000
 
 
 class _Command(TyperCommand):
@@ -78,5 +81,7 @@ for _name, _command, _summary in (
 
 def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the networks are too small to gain from threads
+    # Imports make many objects that are never garbage, and searching them was a tenth of a short command.
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     with tolerant_streams():
         app(prog_name="servo-rl")
