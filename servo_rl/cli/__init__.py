@@ -1,8 +1,10 @@
 """The `servo-rl` command. Each command imports what it needs only when it runs, so `--help` is quick."""
 
+import atexit
 import gc
 import json
 import os
+import sys
 from typing import Any
 
 import typer
@@ -83,5 +85,7 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the networks are too small to gain from threads
     # Imports make many objects that are never garbage, and searching them was a tenth of a short command.
     gc.set_threshold(OBJECTS_PER_COLLECTION)
+    if not any(":" in argument for argument in sys.argv):  # a task in file.py:Class may have left files open
+        atexit.register(gc.freeze)  # so that they are not searched at exit either
     with tolerant_streams():
         app(prog_name="servo-rl")
