@@ -54,6 +54,10 @@ def _standing(info: dict[str, Any]) -> str:
     """An arm has too many angles for a line."""
     if "lean_deg" in info:
         return f"arm {info['angle_deg']:.1f}°\npendulum {abs(info['lean_deg']):.1f}° from upright"
+    if "passive" in info and "goal" in info:  # a goal of the task's own is for what its sensors read
+        return "sensed {}\ngoal {}".format(
+            *(", ".join(f"{x:.3g}" for x in np.ravel(info[key])) for key in ("passive", "goal"))
+        )
     angles_deg, goals_deg = np.ravel(info["angle_deg"]), np.ravel(info["goal_deg"])
     if len(angles_deg) < ARM_JOINTS:
         return "angle {}\ngoal {}".format(

@@ -83,6 +83,11 @@ class RunResult(Result):
         off_deg = np.abs(self.error_deg or 0.0).max()
         if isinstance(self.task, Furuta):
             return [f"The arm ended at {angles} degrees, with the pendulum {off_deg:.1f} from upright."]
+        if (task := self.task).passive_joints and not task.suits_position_loop:
+            sensors = (task.bench.sensors[task.sensor_index(name)] for name in task.passive_joints)
+            return [
+                f"{each.name!r} ended at {each.words(task.passive(each.name).position.item())}." for each in sensors
+            ]
         shafts = (
             "The shafts ended at {} degrees, up to" if np.ndim(self.angle_deg) else "The shaft ended at {} degrees,"
         )
