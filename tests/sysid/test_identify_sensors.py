@@ -51,7 +51,7 @@ def test_fit_finds_them_again_in_a_csv_file(identified, tmp_path):
     positions = (log.others[:, 0] * scale) if sensor.slides else (log.others[:, 0] * scale + 180) % 360 - 180
     rows = zip(log.time_s, log.setpoint, log.angle_rad, positions, strict=True)
     lines = [f"time_s,{joint.name}.goal_rad,{joint.name}.angle_rad,{sensor.name}.{column}"]
-    lines += [",".join(map(str, row)).replace("nan", "") for row in rows]
+    lines += [",".join(map(str, row)).replace("nan", "" if row[0] < 4 else "NaN") for row in rows]
     (tmp_path / "log.csv").write_text("\n".join(lines))
     fitted = servo_rl.fit(tmp_path / "log.csv", bench=result.bench.path, out=tmp_path / "twin.json", force=True)
     found = load_any_twin(fitted.out).sensors[sensor.name].members[0]

@@ -82,8 +82,9 @@ def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, F
 
 
 def _positions(column: Column, mark: str, flags: Facts, sensor: Sensor) -> Array:
-    """A passive joint's, from the description's zero. An empty cell is a row with no new reading."""
-    positions, filled = _each_number(column.cells.values(), mark), np.array([*map(bool, column.cells.values())])
+    """A passive joint's, from the description's zero. An empty cell or NaN is a row with no new reading."""
+    positions = _each_number(column.cells.values(), mark)
+    filled = np.array([cell.casefold() not in ("", "nan") for cell in column.cells.values()])
     column.check(np.isfinite(positions) | ~filled, "is not a number. Correct or empty that cell.")
     units, usual = (COLUMNS["travel"].units, "position_m") if sensor.slides else (ANGLE_UNITS, "angle_deg")
     if math.isnan(size := units.get(column.unit or flags.angle_unit or "", math.nan)):
