@@ -9,6 +9,7 @@ from servo_rl.bench.file import load_bench
 from servo_rl.bench.snapshot import from_snapshot, to_snapshot
 from servo_rl.bench.twin import Member, RigTwin, SensorTwin, Twin, save_twin
 from servo_rl.errors import SetupError
+from servo_rl.sysid.logs.read import read_recordings
 from tests.sensor_rigs import beam_file, pendulum_file
 
 
@@ -49,3 +50,11 @@ def test_a_wrong_sensor_is_refused(tmp_path, old, new, message):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(SetupError, match=message):
         load_bench(path)
+
+
+def test_a_csv_log_has_one_decimal_mark_in_the_sensors_column_too(tmp_path):
+    bench, path = load_bench(beam_file(tmp_path)), tmp_path / "log.csv"
+    rows = (f"{40 * row};{row};{row};{row},5" for row in range(20))
+    path.write_text("\n".join(["time_ms;beam.goal_deg;beam.angle_deg;ball.position_mm", *rows]))
+    (recording,) = read_recordings([path], bench).values()
+    assert recording["beam"].readings("ball")[1][:2] == pytest.approx([0.0005, 0.0015])

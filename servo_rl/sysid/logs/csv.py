@@ -54,14 +54,15 @@ def read_csv(text: str, flags: Facts, subject: Subject) -> Iterator[tuple[Log, F
     chosen, shared = subject.choose(servos), {key: each for (name, key), each in table.columns.items() if not name}
     clock_s = _clock_s(shared["time"])
     numeric = [each for (name, key), each in table.columns.items() if name in chosen and key in ("angle", *CONTROLS)]
-    mark = _decimal_mark([shared["time"]] * (clock_s is None) + numeric, delimiter)
+    passive = {
+        words(name): each
+        for (name, key), each in table.columns.items()
+        if words(name) in sensors and key in ("travel", "angle")
+    }
+    mark = _decimal_mark([shared["time"]] * (clock_s is None) + numeric + list(passive.values()), delimiter)
     time_s = _numbers(shared["time"], mark) * _size(shared, "time", flags.time_unit) if clock_s is None else clock_s
     runs = _runs(time_s, shared["time"], table.breaks)
-    sensed = {
-        sensor.name: _positions(column, mark, flags, sensor)
-        for (name, key), column in table.columns.items()
-        if (sensor := sensors.get(words(name))) and key in ("travel", "angle")
-    }
+    sensed = {sensors[name].name: _positions(column, mark, flags, sensors[name]) for name, column in passive.items()}
     logs: list[list[tuple[Log, Facts]]] = [[] for _ in runs]
     for name, joint in chosen.items():
         columns = shared | {key: each for (other, key), each in table.columns.items() if other == name}
