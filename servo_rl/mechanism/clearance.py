@@ -86,9 +86,9 @@ class Clearance:
             for (first, one), (second, other) in itertools.combinations(enumerate(solids), 2)
             if one.link not in (other.link, parents[other.link]) and other.link != parents[one.link]
         ]
-        # Links with one link between them, or on the same one, fold flat on each other. Either end may touch next.
+        # Links with one link between them, or on two branches, fold flat on each other. Either end may touch next.
         ends = {second: _ends(solids, second) for second in sorted({second for _, second in pairs})}
-        folds = [_fold(parents, solids[a].link, solids[b].link) for a, b in pairs]
+        folds = [_fold(mechanism, parents, solids[a].link, solids[b].link) for a, b in pairs]
         pairs = [(a, end) for (a, b), fold in zip(pairs, folds, strict=True) for end in (ends[b] if fold else [b])]
         self._table = len(solids)
         if table_m is not None:
@@ -192,8 +192,9 @@ class Clearance:
         return way / np.sqrt(np.square(way).sum(axis=0))
 
 
-def _fold(parents: dict[int, int], one: int, other: int) -> bool:
-    return parents[one] == parents[other] or one == parents[parents[other]] or other == parents[parents[one]]
+def _fold(mechanism: Mechanism, parents: dict[int, int], one: int, other: int) -> bool:
+    in_line = BASE in (one, other) or mechanism.carries[one, other] or mechanism.carries[other, one]
+    return not in_line or one == parents[parents[other]] or other == parents[parents[one]]
 
 
 def _ends(solids: list[Solid], index: int) -> list[int]:
