@@ -28,7 +28,7 @@ from tests.truth import true_episodes
 
 SEEDS = range(400, 410)
 CASES = {12: ("STS3215-12V", 0.1), 5: ("STS3215", 0.0)}  # by supply: the servo, and the kilograms in the gripper
-JUDGED_EPISODES, RIVAL_EPISODES = {"arm": 20, "track": 10}, 3
+JUDGED_EPISODES, RIVAL_EPISODES = {"arm": 20, "track": 10}, 10
 COMPUTING_STAGES = ("fit", "refit", "train", "check")
 RIVALS = {"stock": "the stock controller", "tuned": "tuned gains", "feedforward": "gravity feedforward"}
 

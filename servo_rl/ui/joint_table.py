@@ -7,7 +7,7 @@ from rich.segment import Segment
 
 from servo_rl.events import Motion, ServoHealth
 from servo_rl.ui.cells import BOLD, NEAR_BUDGET, flagged, is_hot, shortened, spent
-from servo_rl.ui.panels import FAINT, GOAL, OURS, is_simulated
+from servo_rl.ui.panels import FAINT, GOAL, OURS
 from servo_rl.ui.plot import TextLine
 from servo_rl.ui.status import RunStatus
 from servo_rl.ui.words import printable
@@ -25,7 +25,7 @@ def joint_table(status: RunStatus, columns: int) -> list[TextLine]:
     gauge_columns = gauge_columns if motion and gauge_columns >= LEAST_GAUGE_COLUMNS else 0
     heading = f" {'joint':<{name_columns}}"
     if motion:
-        legend = "● angle + goal" if not is_simulated(status) else "simulated"
+        legend = "simulated" if status.motion_is_simulated else "● angle + goal"
         heading += f" {legend:^{gauge_columns}.{gauge_columns}}" * bool(gauge_columns) + f"{'angle':>8}{'goal':>8}"
     if status.servos:
         heading += "  temp  supply effort travel" if status.torque.danger == "live" else " as last read: effort travel"

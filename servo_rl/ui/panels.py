@@ -12,7 +12,7 @@ from rich.text import Text
 
 from servo_rl.events import Motion, Score, Trial
 from servo_rl.ui.plot import Plot, TextLine
-from servo_rl.ui.status import SIMULATORS, RunStatus
+from servo_rl.ui.status import RunStatus
 from servo_rl.ui.words import error_words, position_words, printable, success_words, within_a_turn
 
 OURS, GOAL, LIMIT, FAINT = Style(color="cyan"), Style(color="yellow"), Style(color="red"), Style(dim=True)
@@ -30,17 +30,11 @@ def motion_panels(status: RunStatus) -> list[Drawing]:
         return []
     joints = [status.chosen_joint] if status.is_arm else range(len(status.motion[-1].names))
     passive = range(0 if status.is_arm else len(status.motion[-1].sensed))
-    motion, simulated = list(status.motion), is_simulated(status)
+    motion, simulated = list(status.motion), status.motion_is_simulated
     return [
         *(partial(_passive, motion, index, simulated) for index in passive),
         *(partial(_angle, motion, joint, simulated) for joint in joints),
     ]
-
-
-def is_simulated(status: RunStatus) -> bool:
-    """Whether the motion that it holds is a simulator's."""
-    put_away = status.state and status.state.torque == "off" and status.state.at_s < status.motion[0].at_s
-    return bool(status.backend in SIMULATORS or status.motion[-1].simulated or put_away or not status.has_armed)
 
 
 def learning_panels(status: RunStatus) -> list[Drawing]:

@@ -72,18 +72,22 @@ def status_line(status: RunStatus) -> str:
         parts.append([f"{score.steps:,} steps", success_words(score), error])
     if status.torque.danger == "live":
         parts += _servo_parts(status)
-        sensed = status.motion[-1].sensed if status.motion else []
+        sensed = motion.sensed if (motion := _servos_motion(status)) else []
         parts.append([f"{each.name} at {position_words(each, ' deg')}" for each in sensed])
         parts += [[f"sensor of {name}", *sensor_words(each)] for name, each in status.sensors.items()]
     return " | ".join(", ".join(filter(None, part)) for part in parts if any(part))
+
+
+def _servos_motion(status: RunStatus) -> events.Motion | None:
+    """An arm stays under torque while a simulated one trains, whose angles must not pass for its own."""
+    return status.motion[-1] if status.motion and not status.motion[-1].simulated else None
 
 
 def _servo_parts(status: RunStatus) -> list[list[str]]:
     parts = []
     if status.is_arm:
         return _arm_parts(status)
-    if status.motion:
-        motion = status.motion[-1]
+    if motion := _servos_motion(status):
         joints = zip(motion.names, motion.angle_deg, motion.goal_deg, strict=True)
         parts.append([f"{name} at {angle:.1f} deg (goal {goal:.1f})" for name, angle, goal in joints])
     for servo in status.servos.values():
@@ -96,8 +100,7 @@ def _servo_parts(status: RunStatus) -> list[list[str]]:
 def _arm_parts(status: RunStatus) -> list[list[str]]:
     """Of each figure, only the joint that is worst."""
     parts = []
-    if status.motion:
-        motion = status.motion[-1]
+    if motion := _servos_motion(status):
         errors = (abs(angle - goal) for angle, goal in zip(motion.angle_deg, motion.goal_deg, strict=True))
         error_deg, name = max(zip(errors, motion.names, strict=True))
         parts.append([f"furthest from its goal: {name}, by {error_deg:.1f} deg"])

@@ -143,6 +143,12 @@ class RunStatus:
         return self.command == "run" or (self.backend == "servo" and self.torque.danger == "live")
 
     @property
+    def motion_is_simulated(self) -> bool:
+        """Whether the motion that it holds is a simulator's. It must hold some."""
+        put_away = self.state and self.state.torque == "off" and self.state.at_s < self.motion[0].at_s
+        return bool(self.backend in SIMULATORS or self.motion[-1].simulated or put_away or not self.has_armed)
+
+    @property
     def joint_names(self) -> list[str]:
         return self.motion[-1].names if self.motion else list(self.servos)
 

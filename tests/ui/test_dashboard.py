@@ -205,6 +205,13 @@ def test_every_joint_of_an_arm_is_shown_in_80_by_24_even_with_a_fault(joints):
     assert f"hottest: {names[-1]} 57 C" in status_line(status) and len(status_line(status)) < 500
 
 
+@pytest.mark.parametrize("simulated", [False, True])
+def test_a_plain_line_gives_only_the_servos_own_angles(simulated):
+    status = status_after(Started("transfer", "arm", "servo"), State("learning", "on"), *busy(list("abc")))
+    status.take(Motion(list("abc"), [0.0, 0.0, 42.0], [0.0] * 3, [[-60, 60]] * 3, simulated=simulated))
+    assert ("c, by 42.0 deg" in status_line(status)) != simulated
+
+
 def test_on_an_arm_up_and_down_choose_the_joint_that_left_and_right_move():
     status, event_bus = status_after(Started("run", "arm", "mock"), *busy(list("abcd"))), EventBus()
     for key in ("right", "down", "down", "left", "up", "up", "up", "right"):
