@@ -77,19 +77,22 @@ def with_policy(bus, bench, course, policy):
         return _judged(bus, course, step)
 
 
-def _with_commands(bus, bench, course, command_deg):
-    with closing(open_backend("mock", bench, "position", mock_bus=bus)) as backend:
+def _with_commands(bus, bench, course, command_deg, gains=None):
+    tried = with_gains(bench, gains) if gains else bench
+    with closing(open_backend("mock", tried, "position", mock_bus=bus)) as backend:
         readings = [backend.reset()]
 
         def step(k):
             request_deg = command_deg(np.degrees(readings[-1].angle_rad[0]), course.given_deg[k])
             readings.append(backend.step(np.radians([request_deg])))
 
-        return _judged(bus, course, step)
+        followed = _judged(bus, course, step)
+        backend.adopt(bench)  # as `eval` does, so that the load is lowered with the bench's own gains
+        return followed
 
 
 def with_stock(bus, bench, course, gains=None):
-    return _with_commands(bus, with_gains(bench, gains) if gains else bench, course, lambda _, goal_deg: goal_deg)
+    return _with_commands(bus, bench, course, lambda _, goal_deg: goal_deg, gains)
 
 
 def with_linear_law(bus, bench, course):
