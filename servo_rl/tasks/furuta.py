@@ -113,12 +113,8 @@ class Furuta(Task):
         }
 
     def input_values(self) -> dict[str, Array]:
-        estimate, width_rad, still = (
-            self.estimate,
-            self._signal("nearness").scale[0],
-            self._signal("first_push").scale[0],
-        )
-        lean_rad, energy = estimate.lean_rad, estimate.energy
+        width_rad, still = self._signal("nearness").scale[0], self._signal("first_push").scale[0]
+        estimate, lean_rad, energy = self.estimate, self.estimate.lean_rad, self.estimate.energy
         cos, sin, near = np.cos(lean_rad), np.sin(lean_rad), np.exp(-np.square(lean_rad / width_rad))
         return {
             "position": self.angle_rad,

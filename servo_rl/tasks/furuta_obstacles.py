@@ -1,4 +1,4 @@
-"""What keeps a rotary pendulum from being swung up and balanced. The thresholds come from training on random rigs."""
+"""What keeps a rotary pendulum from being swung up and balanced. The thresholds are rough."""
 
 import math
 
