@@ -10,6 +10,10 @@ SHORTEST_LAG_S = 0.04
 INTEGRAL_STEP = 1.3  # a smaller change of the I gain is not worth a write
 DELAY_STD_S = 0.004
 HARMLESS_DERIVATIVE_S = 0.1  # D gain over P gain: up to here, the kick of a moved goal is over too soon to matter
+YIELDING_LEAD, MOST_LEAD_GAIN = (
+    0.5,
+    0.8,
+)  # of a released shaft's speed; and of the loop through that lead, which can ring
 
 
 @dataclass(slots=True)
@@ -70,6 +74,18 @@ def goal_for(
     # A strong D term gives most of that duty as soon as the goal starts on its way there.
     keeping_pace_rad = loop.goal_rad + speed_rad_s * loop.period_s
     return (1 - loop.kick_share) * goal_rad + loop.kick_share * keeping_pace_rad
+
+
+def yielding_goal(
+    loop: PositionLoop, response: JointResponse, angle_rad: float, speed_rad_s: float, effort: float, delay_s: float
+) -> float:
+    """A goal that lets the shaft go where its load takes it, and never drives it."""
+    # The modelled integral drifts from the servo's, and would push the shaft on by the difference.
+    integral_duty = effort - response.stiffness_per_rad * (loop.goal_rad - angle_rad)
+    drift_duty = loop.integral_duty - integral_duty if response.integral_per_rad_s else 0.0
+    lead_gain = response.stiffness_per_rad * (delay_s + loop.period_s) * response.free_speed_rad_s
+    lead_rad_s = speed_rad_s * min(YIELDING_LEAD, MOST_LEAD_GAIN / lead_gain)
+    return goal_for(loop, response, drift_duty, angle_rad, lead_rad_s, delay_s)
 
 
 def standing_duty(loop: PositionLoop, response: JointResponse, goal_rad: float, angle_rad: float) -> float:

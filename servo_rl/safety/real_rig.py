@@ -17,7 +17,7 @@ from servo_rl.safety.guard import believe
 from servo_rl.safety.load_estimate import LoadEstimate
 from servo_rl.safety.load_observer import SLOPE_STEP_RAD, found_duty
 from servo_rl.safety.one_joint import clip
-from servo_rl.safety.position_loop import duty_std, goal_for, limit_integral, standing_duty
+from servo_rl.safety.position_loop import duty_std, limit_integral, standing_duty, yielding_goal
 from servo_rl.safety.position_shield import PositionShield
 from servo_rl.safety.response import Response
 from servo_rl.safety.swinging import Swinging
@@ -134,10 +134,11 @@ class RealPositionRig(RealRig[PositionShield]):
         return self.limit(target_rad, reading)
 
     def release(self, reading: Reading) -> Command:
-        joints = zip(self._shields, reading.angle_rad[0].tolist(), reading.speed_rad_s[0].tolist(), strict=True)
+        assert reading.effort is not None  # only a driver lets go
+        facts = np.hstack([reading.angle_rad.T, reading.speed_rad_s.T, reading.effort.T]).tolist()
         goals_rad = [
-            goal_for(shield.loop, shield.guard.response, 0.0, angle_rad, speed_rad_s / 2, reading.delay_s)
-            for shield, angle_rad, speed_rad_s in joints
+            yielding_goal(shield.loop, shield.guard.response, angle_rad, speed_rad_s, effort, reading.delay_s)
+            for shield, (angle_rad, speed_rad_s, effort) in zip(self._shields, facts, strict=True)
         ]
         return self.limit(np.array([goals_rad]), reading)
 

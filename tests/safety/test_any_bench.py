@@ -157,6 +157,43 @@ def test_a_load_behind_a_stale_twin_is_put_down_gently(control, claim, pose_rad)
     assert fastest_deg_s < 10 and abs(degrees(backend.bus)) < 8
 
 
+STIFF_GAINS = [
+    ("XL330-M288", {"p": 6250, "i": 12914, "d": 4095}),
+    ("XL330-M288", {"p": 4000}),
+    ("XL330-M288", {"i": 1000}),
+    ("XL430-W250", {"p": 4000, "i": 6000}),
+    ("STS3215", {"p": 64, "i": 8}),
+]
+
+
+def closed_in_motion(bench, seed, load):
+    """The shaft's angle as it is closed and just after, and its top speed once torque is off."""
+    backend = mock(bench, "position", loads=[load], imperfections=REALISTIC, seed=seed)
+    backend.reset()
+    drive(backend, lambda time_s: 0.6 * math.sin((1.5 + 0.3 * seed) * time_s), 1.6 + 0.04 * seed)
+    before_deg = degrees(backend.bus)
+    backend.close()
+    after_deg, fastest_deg_s = degrees(backend.bus), 0.0
+    for _ in range(50):
+        backend.bus.advance(0.01)
+        fastest_deg_s = max(fastest_deg_s, abs(np.degrees(backend.bus.speed_rad_s[0])))
+    return before_deg, after_deg, fastest_deg_s
+
+
+@pytest.mark.parametrize(("model", "gains"), STIFF_GAINS)
+def test_a_level_load_is_left_where_it_is_or_where_it_was_armed_whatever_the_gains(model, gains):
+    for seed in range(6):
+        before_deg, after_deg, _ = closed_in_motion(default_bench(model=model, gains=gains), seed, Load(4e-4, 0.0))
+        assert min(abs(after_deg - before_deg), abs(after_deg)) < 12
+
+
+@pytest.mark.parametrize(("model", "gains"), STIFF_GAINS)
+def test_an_undeclared_lever_is_not_pushed_to_an_end_and_dropped_whatever_the_gains(model, gains):
+    for seed in range(3):
+        before_deg, after_deg, fastest_deg_s = closed_in_motion(default_bench(model=model, gains=gains), seed, LEVER)
+        assert abs(after_deg) < abs(before_deg) + 5 and fastest_deg_s < 60
+
+
 @pytest.mark.parametrize("control", ["position", "pwm"])
 def test_a_joint_that_friction_holds_is_brought_back_if_the_next_link_would_fall_out_of_its_range(control):
     light = {"vertical": True, "mass_kg": 0.01, "length_m": 0.01}
