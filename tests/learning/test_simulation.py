@@ -170,10 +170,9 @@ def test_a_bad_reward_gets_a_clear_error(reward):
 @pytest.mark.skipif(not BACKENDS["bullet"].installed, reason="needs PyBullet")
 def test_it_learns_in_pybullet():
     task, errors_deg = builtin("track"), []
-    changes = {"n_envs": 48, "eval_steps": 10**6}
     train(
         task,
-        changes=changes,
+        changes={"eval_steps": 10**6},
         backend="bullet",
         max_steps=40_000,
         on_evaluation=lambda run: errors_deg.append(run.result.mean_error_deg),
