@@ -1,14 +1,15 @@
 """`python -m benchmarks [TOPIC]...` prints the tables of docs/performance.md. Run it on an idle machine."""
 
 import argparse
-import importlib
 import os
 import pkgutil
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
+from benchmarks.processes import measured_apart
 from benchmarks.table import markdown, misses, with_table
 
 FOLDER = Path(__file__).parent
@@ -16,7 +17,7 @@ PAGE = FOLDER.parent / "docs/performance.md"
 TOPICS = [
     module.name
     for module in pkgutil.iter_modules([str(FOLDER)])
-    if not module.ispkg and module.name not in ("__main__", "table")
+    if not module.ispkg and module.name not in ("__main__", "processes", "table")
 ]
 
 
@@ -33,7 +34,12 @@ def main() -> int:
         os.environ["SERVO_RL_HOME"] = home  # emulated servos must not spend a real one's budget
         for topic in options.topics or TOPICS:
             started_s = time.monotonic()
-            rows = importlib.import_module(f"benchmarks.{topic}").measure()
+            try:
+                rows = measured_apart(topic)
+            except Exception as error:  # the other topics are still worth their time
+                traceback.print_exc()
+                missed.append(f"{topic}: it failed with {error!r}")
+                continue
             print(f"### {topic}, in {time.monotonic() - started_s:.0f} s\n\n{markdown(rows)}\n", flush=True)
             if options.write:
                 PAGE.write_text(with_table(PAGE.read_text("utf-8"), topic, markdown(rows)), "utf-8")

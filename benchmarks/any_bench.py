@@ -2,12 +2,12 @@
 
 import sys
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row
 from servo_rl.emulator import REALISTIC, EmulatedBus
 from servo_rl.servos.models import MODELS
@@ -76,9 +76,7 @@ def measure() -> list[Row]:
     default = [Rig(control=control) for control in RANGE_ALLOWANCE_DEG]
     default += [Rig(load_share=0.12), Rig(slow_link=True), Rig(gain_ratio=2.0)]
     rigs = [*default, *map(Rig, ("XM430-W350", "XL430-W250", *FAMILY_MODELS[1:]))]
-    with ProcessPoolExecutor() as pool:
-        outcomes = list(pool.map(_attacked, SEEDS, chunksize=10))
-        frozen = list(pool.map(_frozen, rigs))
+    outcomes, frozen = in_parallel(_attacked, SEEDS), in_parallel(_frozen, rigs)
     unsafe = sum(not outcome.safe(control) for control, outcome in outcomes)
     refusals = Counter(_cause(outcome.refusal) for _, outcome in outcomes if outcome.refusal)
     causes = ", ".join(f"{count} for {cause}" for cause, count in refusals.most_common())

@@ -2,11 +2,11 @@
 
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row
 from servo_rl.env.backends import BackendFactory
 from servo_rl.errors import ServoRLError
@@ -43,8 +43,7 @@ def _transferred(seed) -> Run:
 
 
 def measure() -> list[Row]:
-    with ProcessPoolExecutor() as pool:
-        runs = list(pool.map(_transferred, SEEDS))
+    runs = in_parallel(_transferred, SEEDS)
     solved = sum(run.solved for run in runs)
     rows = [Row("Benches solved", f"{solved} of {len(runs)}", f"at least {LEAST_SOLVED}", solved >= LEAST_SOLVED)]
     for task in TASK_NAMES:

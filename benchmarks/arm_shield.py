@@ -9,10 +9,12 @@ import tempfile
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row
 from servo_rl.bench.file import load_bench
 from servo_rl.driver.mock import MockBackend
@@ -36,33 +38,32 @@ def calibrated():
     return replace(load_bench(Path(__file__).parents[1] / "hardware/so101.toml"), touched=True)
 
 
-def contacts(bench, path, steps, rng):
-    judge, found, rigs = Judge(path, bench), 0, steps // EPISODE_STEPS
+def contacts(bench, path, steps, seed):
+    judge, found, rigs, rng = Judge(path, bench), 0, steps // EPISODE_STEPS, np.random.default_rng(seed)
     for count in np.diff([*range(0, rigs, RIGS_AT_ONCE), rigs]):
         found += judge.touches(attack(bench, count, EPISODE_STEPS, rng) + zero_errors_rad(bench, rng, count)).sum()
     print(f"{steps:,} hostile steps: {found} in contact", file=sys.stderr, flush=True)
     return found
 
 
-def contact_rows(data, rng):
+def random_arm_contacts(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "arm.xml"
+        return contacts(random_arm(path, seed), path, OTHER_STEPS // RANDOM_ARMS, seed)
+
+
+def contact_rows(data):
     arms = {
         "12 V, touched": so101(rate_hz=50),
         "12 V, not touched, with one zero 10° off": so101(touched=False),
         "5 V as calibrated, touched": calibrated(),
         "5 V at half effort, touched": so101(model="STS3215", supply_v=5.0, rate_hz=50),
     }
-    found = {
-        f"SO-101 at {name}, {STEPS // len(arms):,}": contacts(bench, data / SO101_FILE, STEPS // len(arms), rng)
-        for name, bench in arms.items()
-    }
-    found[f"OpenMANIPULATOR-X, {OTHER_STEPS:,}"] = contacts(
-        manipulator(data), data / MANIPULATOR_FILE, OTHER_STEPS, rng
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "arm.xml"
-        found[f"{RANDOM_ARMS} random arms, {OTHER_STEPS:,}"] = sum(
-            contacts(random_arm(path, seed), path, OTHER_STEPS // RANDOM_ARMS, rng) for seed in range(RANDOM_ARMS)
-        )
+    steps = STEPS // len(arms)
+    cases = {f"SO-101 at {name}, {steps:,}": (bench, data / SO101_FILE, steps) for name, bench in arms.items()}
+    cases[f"OpenMANIPULATOR-X, {OTHER_STEPS:,}"] = manipulator(data), data / MANIPULATOR_FILE, OTHER_STEPS
+    found = dict(zip(cases, in_parallel(contacts, *zip(*cases.values(), strict=True), range(len(cases))), strict=True))
+    found[f"{RANDOM_ARMS} random arms, {OTHER_STEPS:,}"] = sum(in_parallel(random_arm_contacts, range(RANDOM_ARMS)))
     return [Row(f"{name} hostile steps", f"{count} in contact", "0", count == 0) for name, count in found.items()]
 
 
@@ -100,12 +101,12 @@ def ended(end, seed):
 
 
 def ending_rows():
-    torque_s, fastest_m_s, fall_m, _ = np.transpose([ended("abort", seed) for seed in range(SINKINGS)])
+    torque_s, fastest_m_s, fall_m, _ = np.transpose(in_parallel(partial(ended, "abort"), range(SINKINGS)))
     measured = f"{np.median(fastest_m_s):.3f} m/s typically, {fastest_m_s.max():.3f} m/s at worst"
     yield Row(f"Sinking after {SINKINGS} stops: the tip's top speed", measured, "0.12 m/s", fastest_m_s.max() <= 0.12)
     yield Row("... until torque off", f"{np.median(torque_s):.0f} s typically, {torque_s.max():.0f} s at worst")
     yield Row("... the tip's fall after that", f"{1000 * fall_m.max():.0f} mm at worst")
-    torque_s, _, _, off_deg = np.transpose([ended("close", seed) for seed in range(PARKINGS)])
+    torque_s, _, _, off_deg = np.transpose(in_parallel(partial(ended, "close"), range(PARKINGS)))
     yield Row(f"Parking, {PARKINGS} times", f"{np.median(torque_s):.0f} s typically, {torque_s.max():.0f} s at worst")
     yield Row("... from the rest pose", f"{np.median(off_deg):.1f}° typically, {off_deg.max():.1f}° at worst")
 
@@ -155,6 +156,6 @@ def rate_row(rng):
 
 def measure():
     rng, data = np.random.default_rng(0), os.environ.get("SERVO_RL_TEST_DATA")
-    rows = [*contact_rows(Path(data), rng), *freedom_rows(Path(data), rng)] if data else []
+    rows = [*contact_rows(Path(data)), *freedom_rows(Path(data), rng)] if data else []
     rows += [*ending_rows(), step_cost_row(rng)]
     return rows if sys.platform == "win32" else [*rows, rate_row(rng)]

@@ -8,12 +8,14 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row, markdown
 from servo_rl.env.backends import BackendFactory
 from servo_rl.env.evaluation import SOLVED
@@ -29,7 +31,6 @@ from tests.truth import true_episodes
 SEEDS = range(400, 410)
 CASES = {12: ("STS3215-12V", 0.1), 5: ("STS3215", 0.0)}  # by supply: the servo, and the kilograms in the gripper
 JUDGED_EPISODES, RIVAL_EPISODES = {"arm": 20, "track": 10}, 10
-COMPUTING_STAGES = ("fit", "refit", "train", "check")
 RIVALS = {"stock": "the stock controller", "tuned": "tuned gains", "feedforward": "gravity feedforward"}
 
 
@@ -37,21 +38,19 @@ class Run(NamedTuple):
     solved: bool  # by `transfer`'s own word, and then on the new goals
     errors: dict[str, float]  # by controller: the tip's median in millimetres, or the worst joint's mean in degrees
     torque_s: float  # with the time spent computing
-    idle_torque_s: float  # less the time for which other programs had the processor meanwhile
     training_s: float
-    training_cpu_s: float
 
 
 class _Stopwatch(EventBus):
-    """Adds up seconds, by the clock and of the processor, for each stage's first word."""
+    """Adds up the seconds for each stage's first word."""
 
     def __init__(self):
         super().__init__()
-        self.seconds, self._stage, self._since_s = defaultdict(lambda: np.zeros(2)), "", 0.0
+        self.seconds, self._stage, self._since_s = defaultdict(float), "", 0.0
 
     def emit(self, event):
         if isinstance(event, Stage):
-            now_s = np.array([time.perf_counter(), time.process_time()])
+            now_s = time.perf_counter()
             self.seconds[self._stage] += now_s - self._since_s
             self._stage, self._since_s = event.name.split()[0], now_s
 
@@ -92,9 +91,8 @@ def _transferred(task_name, volts, seed) -> Run:
         name: float(reach_mm * np.median(each) if task_name == "arm" else np.degrees(each.mean()))
         for name, each in misses.items()
     }
-    wall_s, cpu_s = sum(stopwatch.seconds[stage] for stage in COMPUTING_STAGES)
-    seconds = result.servo_seconds, result.servo_seconds - max(wall_s - cpu_s, 0.0), *stopwatch.seconds["train"]
-    run = Run(result.solved and success_rate >= SOLVED.success_rate, errors, *map(float, seconds))
+    solved = result.solved and success_rate >= SOLVED.success_rate
+    run = Run(solved, errors, result.servo_seconds, stopwatch.seconds["train"])
     ending = f"{result.stopped} in {result.rounds} round(s), then {success_rate:.0%}"
     print(f"{task_name} at {volts} V, seed {seed}: {ending}. {run}", file=sys.stderr, flush=True)
     return run
@@ -112,12 +110,7 @@ def _rows(task_name, volts, runs) -> list[Row]:
         Row("... as a share of the stock controller's", f"{share:.2f}", "at most 0.25", share <= 0.25),
         *(Row(f"... with {words}", f"{errors[name]:.2f}{unit}") for name, words in RIVALS.items()),
     ]
-    for what, field, most_s in (
-        ("under torque, computing included", "torque_s", 180),
-        ("the same, less the time that other programs took", "idle_torque_s", 180),
-        ("training", "training_s", 60),
-        ("training, in processor time", "training_cpu_s", 60),
-    ):
+    for what, field, most_s in (("under torque, computing included", "torque_s", 180), ("training", "training_s", 60)):
         seconds = [getattr(run, field) for run in runs]
         measured = f"median {median(seconds):.0f} s, at most {max(seconds):.0f} s"
         rows.append(Row(f"... {what}", measured, f"at most {most_s} s", median(seconds) <= most_s))
@@ -125,9 +118,7 @@ def _rows(task_name, volts, runs) -> list[Row]:
 
 
 def _measured(cases, seeds) -> list[Row]:
-    """Seed by seed, so that the first minutes already say something of every case."""
-    runs = [[_transferred(*case, seed) for case in cases] for seed in seeds]
-    return [row for case, *own in zip(cases, *runs, strict=True) for row in _rows(*case, own)]
+    return [row for case in cases for row in _rows(*case, in_parallel(partial(_transferred, *case), seeds))]
 
 
 def measure() -> list[Row]:

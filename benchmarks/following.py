@@ -9,13 +9,15 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from statistics import fmean, median
+from typing import NamedTuple
 
 import numpy as np
 
 import servo_rl
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.emulator import REALISTIC, EmulatedBus
@@ -50,15 +52,25 @@ def _noisy(**faults):
     return lambda _: Sensor(next(rates_hz), NOISE_DEG, **faults)
 
 
+class Figures(NamedTuple):
+    """What every rig is measured for."""
+
+    clean_deg: tuple[float, ...]  # the policy's error, the tuned gains' and the factory gains'
+    noisy_deg: tuple[float, ...]  # the same, and then the linear law's
+    still_travel_deg_s: float
+    torque_s: float
+    training_s: float
+
+
 class Rig:
-    """A mock, what `transfer` made of it, and the figures that every rig is measured for."""
+    """A mock, and what `transfer` made of it."""
 
     def __init__(self, bench, bus, seed):
         with tempfile.TemporaryDirectory() as out:
             servo = BackendFactory("mock", mock_bus=bus)
             result = transfer(TransferRequest("track", bench, seed=seed, out=Path(out)), servo)
         self.bus, self.bench, self.policy, self.rng = bus, result.bench, result.policy, np.random.default_rng(seed)
-        self.torque_s, self.training_s = float(bus.stats.torque_s.max()), result.curve[-1].seconds
+        seconds = float(bus.stats.torque_s.max()), result.curve[-1].seconds
         self.gains = [tuned_gains(with_goals(Track(self.bench), "camera"), self.bench)]
         if all(joint.model.name == "XL330-M288" for joint in bench.joints):
             self.gains.append([HAND_TUNED] * len(bench.joints))
@@ -66,12 +78,11 @@ class Rig:
         self.reach_deg = min(28.0, math.degrees(reach_rad.min()))
         self.pace = min(1.0, math.degrees(pace_rad_s.min()) / (6 * self.reach_deg))  # slower for a slow bench
         self.in_step = Sensor(bench.rate_hz, in_step=True)
-        self.clean_deg = self.errors_deg(self.waves, self.in_step, "tuned", "stock")
-        self.noisy_deg = self.errors_deg(self.waves, _noisy(), "tuned", "stock", "law")
+        clean_deg = self.errors_deg(self.waves, self.in_step, "tuned", "stock")
+        noisy_deg = self.errors_deg(self.waves, _noisy(), "tuned", "stock", "law")
         still = self.courses(lambda rng, _: streams.still(rng, self.reach_deg), _noisy())
-        self.still_travel_deg_s = self.mean(with_policy, still, self.policy).travel_deg_s
-        figures = np.round([*self.clean_deg, *self.noisy_deg, self.still_travel_deg_s, self.torque_s], 2)
-        print(seed, bench.joints[0].model.name, result.stopped, *figures, file=sys.stderr, flush=True)
+        self.figures = Figures(clean_deg, noisy_deg, self.mean(with_policy, still, self.policy).travel_deg_s, *seconds)
+        print(seed, bench.joints[0].model.name, result.stopped, *np.hstack(self.figures).round(2), file=sys.stderr)
 
     def waves(self, rng, _half_range_deg):
         return streams.waves(rng, self.reach_deg, self.pace)
@@ -134,9 +145,10 @@ def _headline_rows(rigs):
 
 def _rig_rows(name, rig):
     limit_deg_s = math.degrees(rig.bench.max_speed_rad_s.max())
+    clean_deg, noisy_deg, *_ = rig.figures
     rows = [
-        _share_row(f"{name}: clean waves", rig.clean_deg[0], "tuned gains", rig.clean_deg[1], 1 / 3),
-        _share_row("... noisy waves", rig.noisy_deg[0], "tuned gains", rig.noisy_deg[1], 0.6),
+        _share_row(f"{name}: clean waves", clean_deg[0], "tuned gains", clean_deg[1], 1 / 3),
+        _share_row("... noisy waves", noisy_deg[0], "tuned gains", noisy_deg[1], 0.6),
     ]
     for rate_hz in NOISY_RATES_HZ:
         ours, tuned, law = rig.errors_deg(lambda *_: streams.two_sines, Sensor(rate_hz, NOISE_DEG), "tuned", "law")
@@ -203,12 +215,15 @@ def _named_benches():
     return {"An XL330 turning 90 g": pan, "The built-in lever": builtin_bench(), "The pan-tilt head": head}
 
 
+def _on_rig(name_or_seed) -> tuple[Figures, list[Row]]:
+    """A named rig also has rows of its own."""
+    if bench := _named_benches().get(name_or_seed):
+        rig = Rig(bench, true_servos(bench, SEED), SEED)
+        return rig.figures, _rig_rows(name_or_seed, rig)
+    case = draw_case(name_or_seed, ordinary=True, controls=["position"])
+    return Rig(case.bench, true_bus(case, name_or_seed), name_or_seed).figures, []
+
+
 def measure() -> list[Row]:
-    rigs, rows = [], []
-    for name, bench in _named_benches().items():
-        rigs.append(Rig(bench, true_servos(bench, SEED), SEED))
-        rows += _rig_rows(name, rigs[-1])
-    for seed in RANDOM_BENCHES:
-        case = draw_case(seed, ordinary=True, controls=["position"])
-        rigs.append(Rig(case.bench, true_bus(case, seed), seed))
-    return _headline_rows(rigs) + rows + _stdin_rows()
+    figures, own_rows = zip(*in_parallel(_on_rig, [*_named_benches(), *RANDOM_BENCHES]), strict=True)
+    return [*_headline_rows(figures), *chain(*own_rows), *_stdin_rows()]

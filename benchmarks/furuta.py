@@ -2,14 +2,15 @@
 
 import sys
 import tempfile
-import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
 
 import servo_rl
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row
 from servo_rl.bench.builtin import builtin_bench
 from servo_rl.env.backends import BackendFactory, closing
@@ -35,7 +36,7 @@ from tests.workflows.furuta_runs import (
     true_rig,
 )
 
-SEEDS, OTHER_RIGS, ATTACKS, BALLS = range(10), range(6), range(45), range(3)
+SEEDS, OTHER_RIGS, ATTACKS, BALLS, MINUTES = range(10), range(6), range(45), range(3), range(3)
 MOST_TRAINING_S, MOST_TORQUE_S = 60.0, 120.0
 ENGINE_EPISODES, EVALUATION_SEED, JUDGED_EPISODES = 50, 4242, 10
 CAMERA_DELAYS_S = (0.03, 0.07)
@@ -59,15 +60,15 @@ def _until_solved(bench, seed):
         if run.solved:
             raise _Solved(run)
 
-    task, limits = Furuta(bench), {"max_seconds": MOST_TRAINING_S, "clock": time.process_time}
+    task = Furuta(bench)
     try:
-        return learn(task, bench, recipe(task), seed=seed, on_evaluation=stop_if_solved, **limits)
+        return learn(task, bench, recipe(task), seed=seed, on_evaluation=stop_if_solved, max_seconds=MOST_TRAINING_S)
     except _Solved as solved:
         return solved.args[0]
 
 
 def training(seeds=SEEDS) -> list[Row]:
-    runs = [_until_solved(BENCH, seed) for seed in seeds]
+    runs = in_parallel(partial(_until_solved, BENCH), seeds)
     seconds = [run.seconds for run in runs if run.solved]
     measured = (
         f"{len(seconds)} of {len(runs)} seeds, after a median {median(seconds):.1f} s and at most {max(seconds):.1f} s"
@@ -81,22 +82,24 @@ def training(seeds=SEEDS) -> list[Row]:
     return rows
 
 
+def _on_mock(seed):
+    """Whether it was solved, its time under torque, the policy's and the rival's scores, and a minute's wear."""
+    bus = true_rig(BENCH, seed)
+    result = transferred("furuta", BENCH, bus, seed)
+    torque_s = float(bus.stats.torque_s.max())
+    task, bench, network = result.policy.task_for(result.bench), result.bench, result.policy.network
+    law = EnergyAndLqr(task, [LawGains(**result.evaluations["fast"].tuned.law)])
+    policy, rival = (judged(task, actor, bench, bus, true_lean_rad, JUDGED_EPISODES, seed) for actor in (network, law))
+    print(seed, result.stopped, torque_s, policy, rival, file=sys.stderr, flush=True)
+    solved = result.solved and policy.success_rate >= 0.9 and torque_s <= MOST_TORQUE_S
+    return solved, torque_s, policy, rival, _minute_of_balancing(task, network, bench, bus) if seed in MINUTES else None
+
+
 def on_mocks(seeds=SEEDS) -> list[Row]:
-    solved, torque_s, policies, rivals, minutes = 0, [], [], [], []
-    for seed in seeds:
-        bus = true_rig(BENCH, seed)
-        result = transferred("furuta", BENCH, bus, seed)
-        torque_s.append(float(bus.stats.torque_s.max()))
-        task, bench = result.policy.task_for(result.bench), result.bench
-        law = EnergyAndLqr(task, [LawGains(**result.evaluations["fast"].tuned.law)])
-        for scores, actor in ((policies, result.policy.network), (rivals, law)):
-            scores.append(judged(task, actor, bench, bus, true_lean_rad, JUDGED_EPISODES, seed))
-        solved += result.solved and policies[-1].success_rate >= 0.9 and torque_s[-1] <= MOST_TORQUE_S
-        if len(minutes) < 3:
-            minutes.append(_minute_of_balancing(task, result.policy.network, bench, bus))
-        print(seed, result.solved, torque_s[-1], policies[-1], rivals[-1], file=sys.stderr, flush=True)
+    each_solved, torque_s, policies, rivals, minutes = zip(*in_parallel(_on_mock, seeds), strict=True)
+    solved = sum(each_solved)
     (success, reversals), (rival_success, rival_reversals) = np.mean(policies, axis=0), np.mean(rivals, axis=0)
-    travel_deg, turns, heat_j, lean_deg = np.transpose(minutes)
+    travel_deg, turns, heat_j, lean_deg = np.transpose([each for each in minutes if each])
     return [
         Row("`transfer furuta` on mocks", f"{solved} of {len(seeds)} solved", "9 of 10", solved >= 0.9 * len(seeds)),
         Row("... time under torque", f"median {median(torque_s):.0f} s, at most {max(torque_s):.0f} s"),
@@ -154,11 +157,14 @@ def in_real_time() -> list[Row]:
     return [Row("`transfer furuta` through two pseudo-terminals, in real time", outcome, "solved", solved)]
 
 
+def _attacked(seed, control):
+    with tempfile.TemporaryDirectory() as folder:
+        return resonant_attack(hard_pendulum(Path(folder), seed), control, seed)[0]
+
+
 def shield(seeds=ATTACKS) -> list[Row]:
-    controls, outcomes = [CONTROLS[seed % len(CONTROLS)] for seed in seeds], []
-    for seed, control in zip(seeds, controls, strict=True):
-        with tempfile.TemporaryDirectory() as folder:
-            outcomes.append(resonant_attack(hard_pendulum(Path(folder), seed), control, seed)[0])
+    controls = [CONTROLS[seed % len(CONTROLS)] for seed in seeds]
+    outcomes = in_parallel(_attacked, seeds, controls)
     safe = sum(each.safe(control) and not each.refusal for each, control in zip(outcomes, controls, strict=True))
     measured = (
         f"{safe} of {len(seeds)} within their limits. At worst {max(each.past_range_deg for each in outcomes):+.1f}° "
@@ -167,27 +173,33 @@ def shield(seeds=ATTACKS) -> list[Row]:
     return [Row("Resonant hostile actions on random pendulums", measured, "all", safe == len(seeds))]
 
 
+def _ball_on_mock(seed):
+    bus = true_rig(ball_bench(), seed, CAMERA_DELAYS_S)
+    result = transferred(BALL_TASK, ball_bench(), bus, seed)
+    torque_s, task = bus.stats.torque_s.max(), result.policy.task_for(result.bench, find_task(BALL_TASK))
+    rate = judged(task, result.policy.network, result.bench, bus, true_ball_miss_m, 20, seed).success_rate
+    return result.solved and rate >= 0.9, rate, torque_s
+
+
 def ball(seeds=BALLS) -> list[Row]:
-    solved, rates, torque_s = 0, [], []
-    for seed in seeds:
-        bus = true_rig(ball_bench(), seed, CAMERA_DELAYS_S)
-        result = transferred(BALL_TASK, ball_bench(), bus, seed)
-        torque_s.append(bus.stats.torque_s.max())
-        task = result.policy.task_for(result.bench, find_task(BALL_TASK))
-        rates.append(judged(task, result.policy.network, result.bench, bus, true_ball_miss_m, 20, seed).success_rate)
-        solved += result.solved and rates[-1] >= 0.9
+    each_solved, rates, torque_s = zip(*in_parallel(_ball_on_mock, seeds), strict=True)
+    solved = sum(each_solved)
     measured = f"{solved} of {len(seeds)} solved, {mean(rates):.0%} success, up to {max(torque_s):.0f} s under torque"
     return [Row("A ball on a beam, with a 30 Hz function as its sensor", measured, "all", solved == len(seeds))]
 
 
+def _on_random_pendulum(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        bench = random_pendulum(Path(folder), seed)
+    return _until_solved(bench, seed), Furuta(bench).obstacle()
+
+
 def other_rigs(seeds=OTHER_RIGS) -> list[Row]:
     solved_s, others = [], []
-    for seed in seeds:
-        with tempfile.TemporaryDirectory() as folder:
-            bench = random_pendulum(Path(folder), seed)
-        if (run := _until_solved(bench, seed)).solved:
+    for run, obstacle in in_parallel(_on_random_pendulum, seeds):
+        if run.solved:
             solved_s.append(run.seconds)
         else:
-            others.append(f"{run.result.success_rate:.0%}" + " and was told a cause" * bool(Furuta(bench).obstacle()))
+            others.append(f"{run.result.success_rate:.0%}" + " and was told a cause" * bool(obstacle))
     measured = f"{len(solved_s)} of {len(seeds)} solved, after a median {median(solved_s):.1f} s"
     return [Row("Random pendulums, with no twin", measured + "".join(f"; one reached {each}" for each in others))]

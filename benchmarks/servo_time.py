@@ -9,6 +9,7 @@ from statistics import median, median_high
 
 import numpy as np
 
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row
 from servo_rl.env.evaluation import SOLVED
 from servo_rl.errors import ServoRLError
@@ -46,14 +47,17 @@ def _text(runs: list[Run], unit: str = "moves") -> str:
     return f"{cost}at most {most} {unit}; {solved} of {len(runs)} truly solved, the worst at {lowest:.0%}"
 
 
+def _on_random_bench(seed) -> Run | None:
+    case = draw_case(seed, ordinary=True, controls=Reach.controls)
+    try:
+        return _learned(Reach(case.bench), None, seed, servo=partial(true_bus, case))
+    except ServoRLError as error:
+        print(seed, case, error, file=sys.stderr, flush=True)
+        return None
+
+
 def _random_bench_rows() -> list[Row]:
-    runs = []
-    for seed in BENCH_SEEDS:
-        case = draw_case(seed, ordinary=True, controls=Reach.controls)
-        try:
-            runs.append(_learned(Reach(case.bench), None, seed, servo=partial(true_bus, case)))
-        except ServoRLError as error:
-            print(seed, case, error, file=sys.stderr, flush=True)
+    runs = [run for run in in_parallel(_on_random_bench, BENCH_SEEDS) if run]
     claimed = [run for run in runs if run.claims_solved]
     others = [run.success_rate for run in runs if not run.claims_solved]
     honest = all(run.success_rate >= NEARLY_SOLVED for run in claimed)
@@ -68,11 +72,11 @@ def _random_bench_rows() -> list[Row]:
 
 
 def measure() -> list[Row]:
-    stock = [true_success_rate(Reach(BENCH), None, seed) for seed in SEEDS]
-    reach = [_learned(Reach(BENCH), None, seed) for seed in SEEDS]
-    ppo = [_learned(Reach(BENCH), "ppo", seed) for seed in FEW_SEEDS]
-    fixed = [_learned(Reach(BENCH), None, seed, goal_deg=FIXED_GOAL_DEG) for seed in FEW_SEEDS]
-    settle = [_learned(Settle(BENCH, "pwm"), None, seed) for seed in FEW_SEEDS]
+    stock = in_parallel(partial(true_success_rate, Reach(BENCH), None), SEEDS)
+    reach = in_parallel(partial(_learned, Reach(BENCH), None), SEEDS)
+    ppo = in_parallel(partial(_learned, Reach(BENCH), "ppo"), FEW_SEEDS)
+    fixed = in_parallel(partial(_learned, Reach(BENCH), None, goal_deg=FIXED_GOAL_DEG), FEW_SEEDS)
+    settle = in_parallel(partial(_learned, Settle(BENCH, "pwm"), None), FEW_SEEDS)
     stock_text = f"median {median(stock):.0%} success, best {max(stock):.0%}"
     return [
         Row("`reach`: the stock controller on these servos", stock_text, "below 70%", median(stock) < 0.7),

@@ -72,4 +72,5 @@ def _rows(race) -> list[Row]:
 
 
 def measure() -> list[Row]:
-    return [row for race in RACES for row in _rows(race)]
+    """The rotary pendulum has a topic of its own."""
+    return [row for race in RACES if race != "furuta" for row in _rows(race)]

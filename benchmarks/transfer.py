@@ -1,7 +1,9 @@
 """`transfer` on mocks whose true parameters it is not told, judged afterwards by the shaft's true angle."""
 
+from functools import partial
 from statistics import median
 
+from benchmarks.processes import in_parallel
 from benchmarks.table import Row
 from servo_rl.env.evaluation import SOLVED
 from servo_rl.tasks import TASKS
@@ -16,8 +18,12 @@ def _solved_row(what: str, runs: list[Run]) -> Row:
     return Row(what, measured, "the median seed solved", solved > len(runs) / 2)
 
 
+def _runs(task: str, **truth) -> list[Run]:
+    return in_parallel(partial(transfer, task, **truth), SEEDS)
+
+
 def measure() -> list[Row]:
-    heavy = [transfer("track", seed, load_factor=1.5) for seed in SEEDS]
+    heavy = _runs("track", load_factor=1.5)
     rows = [_solved_row("`track`, true load 1.5 times the declared one", heavy)]
     for what, field, unit, target, meets in (
         ("stock error over policy error", "gain", "×", "at least 5× (goal 8×)", lambda value: value >= 5),
@@ -28,8 +34,8 @@ def measure() -> list[Row]:
         values = [getattr(run, field) for run in heavy]
         measured = f"median {median(values):.3g}{unit}, from {min(values):.3g} to {max(values):.3g}"
         rows.append(Row(f"... {what}", measured, target, meets(median(values))))
-    rough = [transfer("track", seed, extra_torque_nm=cogging_and_drift) for seed in SEEDS]
+    rough = _runs("track", extra_torque_nm=cogging_and_drift)
     rows.append(_solved_row("`track` with cogging and drifting friction", rough))
     rows.append(Row("... stock error over policy error", f"median {median(run.gain for run in rough):.3g}×"))
     others = [name for name in TASKS if name not in ("track", "furuta")]  # the latter has a topic of its own
-    return rows + [_solved_row(f"`{name}`", [transfer(name, seed) for seed in SEEDS]) for name in others]
+    return rows + [_solved_row(f"`{name}`", _runs(name)) for name in others]

@@ -22,7 +22,7 @@ from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.tasks import TASKS, Arm
 
 SO101_BENCH = Path(__file__).parents[2] / "hardware/so101.toml"
-RACES = (*(name for name in TASKS if name != "furuta"), "so101")  # which has a topic of its own
+RACES = (*TASKS, "so101")
 ENDLESS_STEPS = 2**40
 
 
