@@ -396,7 +396,7 @@ class ControlSession:
 def _misdescribed_text(joint: Joint, finding: str) -> str:
     return (
         f"The load of {joint.name!r} is not as its {'twin' if joint.twin else 'bench file'} says: {finding}. "
-        "The limits hold all the same, but the simulator is wrong. Run `servo-rl identify`."
+        "The limits hold all the same, and `servo-rl identify` fits the simulator to the true load."
     )
 
 
