@@ -23,7 +23,7 @@ THROUGH_A_CAMERA = ("camera", "still")
 JUMPS = 4  # in an episode of steps
 STRAY_START_SHARE = 0.3
 HALT_SHARE, JUMP_SHARE, STILL_SHARE = 0.15, 0.15, 0.1  # of training episodes
-GENTLE_SHARE, GENTLE_SIZES = 0.4, (0.1, 0.8)  # of the episodes while polishing, and of the usual path
+GENTLE_SHARE, GENTLE_SIZES = 0.6, (0.0, 0.8)  # of the episodes while polishing, and of the usual path
 STILL_GOAL_FRACTION = 0.85
 SWING_RAD_S, MOST_SWING_COST = math.radians(15), 2.0  # a speed that far from the goal's costs 1
 POLISHING_COST_SHARE = 0.22  # gives the finer cost about the usual one's size
@@ -85,6 +85,8 @@ class Track(Settle):
         if self._polishing:
             gentle = rng.random((count, 1, 1)) < GENTLE_SHARE
             paths_rad *= np.where(gentle, rng.uniform(*GENTLE_SIZES, (count, 1, self.joints)), 1.0)
+            room_rad = STILL_GOAL_FRACTION * self.half_range_rad - np.abs(paths_rad).max(axis=1, keepdims=True)
+            paths_rad += gentle * room_rad * rng.uniform(-1, 1, room_rad.shape)  # a user's goals linger anywhere
         if self.training:  # a user's goals also halt, jump about, and stay somewhere far off
             kind = rng.random((count, 1))
             last_steps = np.where(kind < HALT_SHARE, rng.choice(steps, (count, 1)), self.episode_steps)
