@@ -36,7 +36,8 @@ from tests.workflows.furuta_runs import (
     true_rig,
 )
 
-SEEDS, OTHER_RIGS, ATTACKS, BALLS, MINUTES = range(10), range(6), range(45), range(3), range(3)
+SEEDS, OTHER_RIGS = range(7200, 7210), range(7200, 7206)  # none of them was seen while anything was tuned
+ATTACKS, BALLS, MINUTES = range(45), range(3), SEEDS[:3]
 MOST_TRAINING_S, MOST_TORQUE_S = 60.0, 120.0
 ENGINE_EPISODES, EVALUATION_SEED, JUDGED_EPISODES = 50, 4242, 10
 CAMERA_DELAYS_S = (0.03, 0.07)

@@ -18,7 +18,8 @@ from tests.learning.servo_runs import BENCH, Run, learn, true_success_rate
 from tests.random_benches import draw_case, true_bus
 
 # None of these was seen while anything was tuned.
-SEEDS, FEW_SEEDS, BENCH_SEEDS = range(300, 320), range(300, 305), range(300_000, 300_016)
+# None of these was seen while anything was tuned.
+SEEDS, FEW_SEEDS, BENCH_SEEDS = range(7300, 7320), range(7300, 7305), range(730_000, 730_016)
 FIXED_GOAL_DEG = 45.0  # far enough out that the load makes the stock controller miss
 MOST_MOVES, MOST_SETTLE_S = 25, 180
 NEARLY_SOLVED = 0.9

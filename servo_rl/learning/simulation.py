@@ -18,6 +18,7 @@ from servo_rl.learning.best_policy import BestPolicy, validation_evaluator
 from servo_rl.learning.checkpoints import Checkpoints
 from servo_rl.learning.first_law import first_law
 from servo_rl.learning.heading_units import with_heading_units
+from servo_rl.learning.inverse_model import with_inverse_model
 from servo_rl.learning.learners import make_learner
 from servo_rl.learning.process_state import global_generators_kept, one_thread
 from servo_rl.learning.run_state import TrainingLimits, cap_on_steps
@@ -27,7 +28,7 @@ from servo_rl.learning.trainer import Learned, Trainer
 from servo_rl.learning.vec_env import RigVecEnv
 from servo_rl.policy import Floats, Network, Policy
 from servo_rl.sim.randomise import with_gain_uncertainty, with_wide_members
-from servo_rl.tasks import Task, Track
+from servo_rl.tasks import Reach, Task, Track
 
 LEAST_UPDATES = 10
 EXPLORATION_NOISE = 0.25
@@ -103,6 +104,8 @@ def learn(
         # Rewards are brought to unit size, whatever a user's task makes them.
         observations, rewards = explore(env, None, rng)
         untrained, reward_std = float(rewards.mean()), float(rewards.std()) or 1.0
+        if not network and type(task) is Reach and settings.algo == "ppo":  # SAC's new critic would lead it astray
+            network = with_inverse_model(learner.network(), env, rng)
         if network:
             observations, rewards = explore(env, network, rng)
             learner.adopt(network, observations)

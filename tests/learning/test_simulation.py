@@ -40,6 +40,14 @@ def unseen(task, bench=None):
     return Evaluator(task, bench or task.bench, BackendFactory("fast"), 300, seed=77, randomise=True)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_reach_begins_with_an_inverse_model_that_is_far_better_than_the_stock_controller(seed):
+    task, candidates = builtin("reach"), []
+    train(task, seed=seed, max_steps=10_000, on_evaluation=candidates.append)
+    assert candidates[0].steps == 0
+    assert unseen(task).evaluate(candidates[0].policy).success_rate >= 0.9 > unseen(task).stock().success_rate + 0.2
+
+
 @pytest.mark.parametrize(
     ("name", "algo"), [*((name, "ppo") for name in TASKS), ("reach", "sac"), ("track", "sac"), ("swingup", "sac")]
 )

@@ -31,10 +31,10 @@ def record(outcome):
 
 
 def test_a_run_folder_holds_the_policy_its_stages_and_its_settings():
-    outcome = train("reach", "--set", "learning_rate=4e-3", "--seed", "3", "--max-time", "5m")
+    outcome = train("settle", "--set", "learning_rate=4e-3", "--seed", "3", "--max-time", "5m")
     assert (outcome["solved"], outcome["stopped"]) == (True, "solved")
     assert outcome["steps"] > 0 < outcome["seconds"]
-    assert servo_rl.load_policy(outcome["policy"]).task == "reach"
+    assert servo_rl.load_policy(outcome["policy"]).task == "settle"
     assert (record(outcome)["settings"]["learning_rate"], record(outcome)["seed"]) == (0.004, 3)
     stages = sorted(int(path.stem) for path in Path(outcome["run"], "stages").iterdir())
     assert (stages[0], stages[-1]) == (0, outcome["steps"])
