@@ -159,11 +159,21 @@ class ControlLoop:
         while True:
             sent_s = self._read()
             samples = [servo.sample(rad) for servo, rad in zip(self._driver.servos, expected_rad, strict=True)]
-            if len(rivals) == READINGS_OF_A_SURPRISE or any(self._agree(samples, *rival, step_s) for rival in rivals):
+            agreed = any(self._agree(samples, *rival, step_s) for rival in rivals)
+            if agreed and len(rivals) == 1:
+                agreed = self._possible(samples, step_s)
+            if agreed or len(rivals) == READINGS_OF_A_SURPRISE:
                 return sent_s, samples
             if not all(map(same_condition, samples, self.samples)):
                 self._driver.sensing.read_others()
             rivals.append((samples, [sample.angle_rad for sample in samples]))
+
+    def _possible(self, samples: list[Sample], longest_s: float) -> bool:
+        """A run is never stopped for an angle that was read only once."""
+        return all(
+            health.possible(sample.angle_rad, before.angle_rad, longest_s)
+            for health, sample, before in zip(self._health, samples, self.samples, strict=True)
+        )
 
     def _agree(self, samples: list[Sample], others: list[Sample], expected_rad: Sequence[float], step_s: float) -> bool:
         return all(

@@ -67,6 +67,14 @@ class HealthCheck:
         noise_rad = 2 * NOISE_COUNTS * self._joint.model.rad_per_count
         return abs(angle_rad - expected_rad) <= FASTEST_FALL_RAD_S * step_s + noise_rad
 
+    def possible(self, angle_rad: float, before_rad: float, longest_s: float) -> bool:
+        """Whether `check_motion` would let it pass."""
+        try:
+            self.check_motion(angle_rad, before_rad, longest_s)
+        except SafetyStop:
+            return False
+        return True
+
     def check_motion(self, angle_rad: float, before_rad: float, longest_s: float) -> None:
         """`longest_s` is the most time that can have passed between the two samples."""
         joint, moved_rad = self._joint, abs(angle_rad - before_rad)

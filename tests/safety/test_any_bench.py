@@ -274,6 +274,14 @@ def test_a_soft_loop_on_a_slow_link_is_not_taken_for_a_frozen_encoder():
     assert degrees(backend.bus) > 50
 
 
+def test_a_garbage_angle_just_beyond_the_range_does_not_stop_the_run():
+    bench = lever("STS3215", share=0, servo={"zero": 188, "range_deg": [0, 60]})  # count 0 is at -16.5°
+    backend = armed(bench, start_rad=[0.0])
+    for _ in range(12):
+        backend.bus.inject("garbage=position")
+        assert abs(np.degrees(drive(backend, constant(0.0), 0.12).angle_rad[0, 0])) < 3
+
+
 @every_family
 @pytest.mark.parametrize("what", ["position", "supply", "temperature"])
 @pytest.mark.parametrize("at_s", [0.0, 0.5])
