@@ -70,7 +70,7 @@ class ControlLoop:
         self.samples = [servo.sample(rad) for servo, rad in zip(self._driver.servos, near_rad, strict=True)]
         self._driver.sensing.read_others()
         self._clock.advance(max(began_s + watch_s - self._clock.now_s, 0.0))
-        sent_s, self.samples = self._believable_samples(near_rad, self._period_s)
+        sent_s, self.samples = self._believable_samples(near_rad, self._period_s, checked=False)
         for meter, sample in zip(self.meters.values(), self.samples, strict=True):
             meter.restart(sample.angle_rad)
         fallen_rad = np.array([sample.angle_rad for sample in self.samples]) - near_rad
@@ -129,7 +129,7 @@ class ControlLoop:
         due_s, before = self._due_s, self.reading
         ahead_s = self._clock.now_s - before.time_s
         sent_s, samples = self._believable_samples(
-            (before.angle_rad + before.speed_rad_s * ahead_s)[0].tolist(), ahead_s
+            (before.angle_rad + before.speed_rad_s * ahead_s)[0].tolist(), ahead_s, checked=True
         )
         # Rounded, so that the mock repeats a rollout exactly whatever its clock read at the start.
         step_s, longest_s = round(sent_s - self.reading.time_s, 7), self._clock.now_s - self.reading.time_s
@@ -153,14 +153,19 @@ class ControlLoop:
         self.late_ticks += sent_s > due_s + LATE_SHARE * self._period_s
         self._publish(sent_s, speeds_rad_s, command)
 
-    def _believable_samples(self, expected_rad: Sequence[float], step_s: float) -> tuple[float, list[Sample]]:
-        """Read the servos, and again until two readings agree if the first is a surprise. Also returns when."""
+    def _believable_samples(
+        self, expected_rad: Sequence[float], step_s: float, *, checked: bool
+    ) -> tuple[float, list[Sample]]:
+        """Read the servos, and again until two readings agree if the first is a surprise. Also returns when.
+
+        Where the motion is then `checked`, a reading that would stop the run is a surprise too.
+        """
         rivals = [(self.samples, expected_rad)]
         while True:
             sent_s = self._read()
             samples = [servo.sample(rad) for servo, rad in zip(self._driver.servos, expected_rad, strict=True)]
             agreed = any(self._agree(samples, *rival, step_s) for rival in rivals)
-            if agreed and len(rivals) == 1:
+            if agreed and checked and len(rivals) == 1:
                 agreed = self._possible(samples, step_s)
             if agreed or len(rivals) == READINGS_OF_A_SURPRISE:
                 return sent_s, samples
@@ -169,7 +174,6 @@ class ControlLoop:
             rivals.append((samples, [sample.angle_rad for sample in samples]))
 
     def _possible(self, samples: list[Sample], longest_s: float) -> bool:
-        """A run is never stopped for an angle that was read only once."""
         return all(
             health.possible(sample.angle_rad, before.angle_rad, longest_s)
             for health, sample, before in zip(self._health, samples, self.samples, strict=True)
