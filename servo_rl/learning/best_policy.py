@@ -16,7 +16,6 @@ ARM_SHARE = 0.6  # of those episodes: each tries all the joints, and the arm may
 CONFIRMING_FACTOR = 2.5
 SEEDS_PER_RUN = 2**20
 PROMISING_GAIN = 0.05  # in success rate, or in normalised return
-SURE_SUCCESS_RATE = 0.99  # above this, the return decides between policies
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def confirming_evaluator(validation: Evaluator, attempt: int) -> Evaluator:
 
 
 class BestPolicy:
-    """Success decides between policies, and above `SURE_SUCCESS_RATE` the return does.
+    """Success decides between policies, and above the task's `sure_success_rate` the return does.
 
     Args:
         evaluator: The validation episodes.
@@ -76,7 +75,7 @@ class BestPolicy:
         task, result = self.evaluator.task, self.evaluator.evaluate(network)
         reward = float(result.score.returns.mean()) / task.judged_steps[-1]
         normalised_return = (reward - self._untrained_reward) / self._reward_std
-        rank = (0.0 if self._by_return else min(result.success_rate, SURE_SUCCESS_RATE), normalised_return)
+        rank = (0.0 if self._by_return else min(result.success_rate, task.sure_success_rate), normalised_return)
         first_to_solve = result.solved and not self.solved and not self._by_return
         if rank > self._best_rank or first_to_solve:
             solved = result.solved and self._is_confirmed(network, result)

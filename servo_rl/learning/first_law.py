@@ -1,16 +1,13 @@
-"""Where learning on an arm begins: a linear law that makes up for the twin's weight and friction.
-
-Exploration noise shakes a stuck joint loose, so a learner that starts from nothing is slow to find how hard it must
-push without that noise.
-"""
+"""The laws from which learning begins, where a learner that starts from nothing is slow."""
 
 import numpy as np
 
 from servo_rl.learning.sharing import Sharing
 from servo_rl.policy import Network
 from servo_rl.servos.control import MODES
-from servo_rl.tasks import Task
+from servo_rl.tasks import Furuta, Task
 from servo_rl.tasks.ability import ability_of
+from servo_rl.tasks.furuta_law import EnergyAndLqr
 
 # Of the action, for each scaled input. Half of a torque's input cancels that torque.
 WEIGHTS = {
@@ -24,7 +21,10 @@ WEIGHTS = {
 
 
 def first_law(task: Task, sharing: Sharing) -> Network | None:
-    """For one row of `sharing`, or None where learning begins at action zero."""
+    """For one row of an arm's `sharing`: a linear law that makes up for the twin's weight and friction.
+
+    Exploration noise shakes a stuck joint loose, so a learner is slow to find how hard it must push without that noise.
+    """
     if sharing.copies == 1 or not MODES[task.control].sets_angle:
         return None
     interface = task.policy_interface
@@ -33,3 +33,12 @@ def first_law(task: Task, sharing: Sharing) -> Network | None:
         lag_s = task.own(ability_of(task.bench, task.goal_fraction).loop_lag_s) + task.step_s
         weights[list(interface.inputs).index("goal_speed")] = np.mean(lag_s * speed.scale / interface.output.scale)
     return Network(((weights[:, None], np.zeros(1, np.float32)),), "tanh", "clip")
+
+
+def pendulum_law(task: Task) -> EnergyAndLqr | None:
+    """For a network to imitate, unless a user's task has changed the inputs or the actions that the law relies on."""
+    if not isinstance(task, Furuta) or type(task).request is not Furuta.request:
+        return None
+    stock, own = Furuta(task.bench, task.control), task.policy_interface
+    same_inputs = own.inputs.keys() == stock.policy_interface.inputs.keys()
+    return EnergyAndLqr(task) if same_inputs and own.meaning == stock.policy_interface.meaning else None

@@ -13,6 +13,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.sac.policies import Actor, SACPolicy
 from torch import nn
 
+from servo_rl.env import rollout
 from servo_rl.learning.adam import FlatWeights
 from servo_rl.policy import Floats, Network
 
@@ -97,25 +98,28 @@ class Mlp:
             gradient = self._gradient_below(index, gradient)
         return self.layers[0][:, :-1][:, inputs].T @ gradient
 
-    def adopt(self, network: Network, squash: Literal["tanh", "clip"], observations: Floats) -> None:
-        """Act as `network` does: exactly if it has this shape and squash, or else nearly so on `observations`."""
-        same_shape = [layer[:, :-1].T.shape for layer in self.layers] == [each.shape for each, _ in network.layers]
-        if not (same_shape and network.is_plain("relu" if self._is_relu else "tanh")):
-            self._imitate(network, squash, observations)
+    def adopt(self, actor: rollout.Actor, squash: Literal["tanh", "clip"], observations: Floats) -> None:
+        """Act as `actor` does: exactly if it has this shape and squash, or else nearly so on `observations`."""
+        if not (isinstance(actor, Network) and self._has_shape_of(actor)):
+            self._imitate(actor, squash, observations)
             return
-        for layer, (weights, biases) in zip(self.layers, network.layers, strict=True):
+        for layer, (weights, biases) in zip(self.layers, actor.layers, strict=True):
             layer[:, :-1], layer[:, -1] = weights.T, biases
-        if squash != network.squash:
-            actions = network(observations).clip(-SURE_ACTION, SURE_ACTION)
+        if squash != actor.squash:
+            actions = actor(observations).clip(-SURE_ACTION, SURE_ACTION)
             wanted, weight = (np.arctanh(actions), 1 - actions**2) if squash == "tanh" else (actions, actions * 0 + 1)
             gaps, hidden = wanted - self(observations.T).T, self.last_hidden.T
             for joint, row in enumerate(self.layers[-1]):
                 row += np.linalg.lstsq(hidden * weight[:, [joint]], (gaps * weight)[:, joint], rcond=1e-3)[0]
 
-    def _imitate(self, network: Network, squash: Literal["tanh", "clip"], observations: Floats) -> None:
+    def _has_shape_of(self, network: Network) -> bool:
+        same_shape = [layer[:, :-1].T.shape for layer in self.layers] == [each.shape for each, _ in network.layers]
+        return same_shape and network.is_plain("relu" if self._is_relu else "tanh")
+
+    def _imitate(self, actor: rollout.Actor, squash: Literal["tanh", "clip"], observations: Floats) -> None:
         """Least squares on the actions, by Adam with a step size that falls to nothing."""
         rng = np.random.default_rng(0)
-        inputs, wanted = observations.T, network(observations).T
+        inputs, wanted = observations.T, np.asarray(actor(observations), np.float32).T
         means, squares = ([np.zeros_like(layer) for layer in self.layers] for _ in range(2))
         for step, rate in enumerate(np.linspace(IMITATION_RATE, 0, IMITATION_STEPS).tolist(), 1):
             batch = rng.integers(len(observations), size=IMITATION_BATCH)

@@ -12,11 +12,12 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
+from servo_rl.env.rollout import Actor
 from servo_rl.learning.adam import FlatAdam
 from servo_rl.learning.mlp import PPO_POLICIES, Mlp
 from servo_rl.learning.numpy_path import COMMON_OPTIONS, COMMON_POLICY_OPTIONS, NumpyPath
 from servo_rl.learning.vec_env import RigVecEnv
-from servo_rl.policy import Floats, Network
+from servo_rl.policy import Floats
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
@@ -63,9 +64,9 @@ class PPO(NumpyPath[Networks], stable_baselines3.PPO):
     POLICIES = PPO_POLICIES
     POLICY_OPTIONS = COMMON_POLICY_OPTIONS | {"ortho_init"}
 
-    def adopt(self, network: Network, observations: Floats) -> None:
-        """Start from `network`, which has the actor's shape. See `Mlp.adopt`."""
-        self._numpy().actor.adopt(network, "clip", observations)
+    def adopt(self, actor: Actor, observations: Floats) -> None:
+        """Start from a network or a law. See `Mlp.adopt`."""
+        self._numpy().actor.adopt(actor, "clip", observations)
 
     def expect_return(self, value: float) -> None:
         """Start the critic at about the right level."""

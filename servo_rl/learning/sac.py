@@ -14,13 +14,14 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples, RolloutRe
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, SACPolicy
 
+from servo_rl.env.rollout import Actor
 from servo_rl.learning.adam import Adam, FlatAdam, FlatWeights
 from servo_rl.learning.mlp import SAC_POLICIES, Mlp
 from servo_rl.learning.numpy_path import COMMON_OPTIONS, COMMON_POLICY_OPTIONS, NumpyPath
 from servo_rl.learning.ppo import HALF_LOG_TAU
 from servo_rl.learning.replay_buffer import RigReplayBuffer
 from servo_rl.learning.vec_env import RigVecEnv
-from servo_rl.policy import Floats, Network
+from servo_rl.policy import Floats
 
 SQUASH_EPSILON = 1e-6  # SB3's
 
@@ -77,9 +78,9 @@ class SAC(NumpyPath[Networks], stable_baselines3.SAC):
 
     uniform_warm_up = True  # if not, the actor explores before `learning_starts` too
 
-    def adopt(self, network: Network, observations: Floats) -> None:
-        """Start from `network`, which has the actor's shape. See `Mlp.adopt`."""
-        self._numpy().actor.adopt(network, "tanh", observations)
+    def adopt(self, actor: Actor, observations: Floats) -> None:
+        """Start from a network or a law. See `Mlp.adopt`."""
+        self._numpy().actor.adopt(actor, "tanh", observations)
 
     def start_gently(self, log_std: float) -> None:
         """Begin near action zero, which in position control is the stock controller, with this much noise."""

@@ -12,11 +12,12 @@ from servo_rl.backend import Array, BackendName
 from servo_rl.bench import Bench
 from servo_rl.env.backends import BackendFactory, closing
 from servo_rl.env.batch_env import BatchEnv
+from servo_rl.env.rollout import Actor
 from servo_rl.event_bus import EventBus
 from servo_rl.events import Notice, Stage, State
 from servo_rl.learning.best_policy import BestPolicy, validation_evaluator
 from servo_rl.learning.checkpoints import Checkpoints
-from servo_rl.learning.first_law import first_law
+from servo_rl.learning.first_law import first_law, pendulum_law
 from servo_rl.learning.heading_units import with_heading_units
 from servo_rl.learning.inverse_model import with_inverse_model
 from servo_rl.learning.learners import make_learner
@@ -26,7 +27,7 @@ from servo_rl.learning.settings import Settings
 from servo_rl.learning.sharing import Sharing
 from servo_rl.learning.trainer import Learned, Trainer
 from servo_rl.learning.vec_env import RigVecEnv
-from servo_rl.policy import Floats, Network, Policy
+from servo_rl.policy import Floats, Policy
 from servo_rl.sim.randomise import with_gain_uncertainty, with_wide_members
 from servo_rl.tasks import Reach, Task, Track
 
@@ -106,9 +107,10 @@ def learn(
         untrained, reward_std = float(rewards.mean()), float(rewards.std()) or 1.0
         if not network and type(task) is Reach and settings.algo == "ppo":  # SAC's new critic would lead it astray
             network = with_inverse_model(learner.network(), env, rng)
-        if network:
-            observations, rewards = explore(env, network, rng)
-            learner.adopt(network, observations)
+        if first := network or pendulum_law(task):
+            observations, rewards = explore(env, first, rng)
+            learner.adopt(first, observations)
+            network = network or learner.network()
         elif sharing.copies == 1:
             learner.adopt(with_heading_units(learner.network(), task), observations)
         env.reward_scale = 1 / reward_std
@@ -134,14 +136,14 @@ def _rigs_within(cap_steps: int, settings: Settings) -> int:
     return max(1, int(min(settings.n_envs, cap_steps / (LEAST_UPDATES * steps_per_update))))
 
 
-def explore(env: RigVecEnv, actor: Network | None, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def explore(env: RigVecEnv, actor: Actor | None, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Observations and rewards from exploring around `actor`, or around action zero, for an episode or more."""
     task = env.batch_env.task
     observations, rewards = [env.reset()], []
     shape = env.num_envs, task.action_size // env.sharing.copies
     for _ in range(max(task.judged_steps[-1], EXPLORATION_STEPS // task.rigs)):
         noise = EXPLORATION_NOISE * rng.standard_normal(shape, np.float32)
-        outcome = env.advance(noise + actor(observations[-1]) if actor else noise)
+        outcome = env.advance(noise + np.asarray(actor(observations[-1]), np.float32) if actor else noise)
         observations.append(outcome.observation)
         rewards.append(outcome.reward)
     return np.concatenate(observations), np.concatenate(rewards)

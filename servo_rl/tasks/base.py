@@ -56,6 +56,7 @@ class Task(RigView):
     judged_s: ClassVar[float] = 0.5  # the end of an episode that decides its success
     allowed_miss: float = math.radians(1.5)  # at every judged step
     training_share: float = 1.0  # how much of an episode training in simulation plays
+    sure_success_rate: ClassVar[float] = 0.99  # above this, the return decides between a run's policies
     goal_kind: GoalKind = "smooth"  # only `track` has others
     judged_against_stock: ClassVar[bool] = False
     runs_on: ClassVar[bool] = False  # whether `run` goes on past an episode's end, as it does for a continuous joint

@@ -13,6 +13,8 @@ from servo_rl.env.backends import BackendFactory, closing, open_backend
 from servo_rl.env.batch_env import BatchEnv
 from servo_rl.env.evaluation import Evaluator
 from servo_rl.errors import SetupError
+from servo_rl.learning.recipes import recipe
+from servo_rl.learning.simulation import learn
 from servo_rl.tasks import Furuta
 from servo_rl.tasks.furuta_law import EnergyAndLqr
 from servo_rl.ui.results import verdict
@@ -35,6 +37,36 @@ def test_the_rival_balances_pendulums_whichever_way_they_are_described(tmp_path,
     result = Evaluator(task, task.bench, BackendFactory("fast"), 30, 0, randomise=True).evaluate(EnergyAndLqr(task))
     assert result.success_rate >= 0.8
     assert task.obstacle(least_severity=1.0) is None
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_learning_starts_from_a_policy_that_balances(algo):
+    task = Furuta(BENCH)
+    assert learn(task, BENCH, recipe(task, algo), max_seconds=1e-3).result.success_rate >= 0.9
+
+
+class WithoutEnergy(Furuta):
+    def declare_inputs(self):
+        return {name: signal for name, signal in super().declare_inputs().items() if name != "energy"}
+
+
+def test_a_task_that_lacks_an_input_of_the_law_learns_from_nothing():
+    task = WithoutEnergy(BENCH)
+    assert learn(task, BENCH, recipe(task), max_seconds=1e-3).result.success_rate < 0.1
+
+
+def test_a_trained_policy_keeps_the_arm_still_as_it_balances():
+    task, rigs = Furuta(BENCH), 50
+    network = learn(task, BENCH, recipe(task), max_steps=600_000).policy.network
+    task = task.spawn(rigs)
+    with closing(open_backend("fast", BENCH, "pwm", rigs=rigs, randomise=np.random.default_rng(0))) as backend:
+        batch_env, angles_rad = BatchEnv(task, backend, seed=0), []
+        batch_env.reset()
+        for _ in range(2 * task.episode_steps):
+            batch_env.step(network(batch_env.observation))
+            angles_rad.append(task.angle_rad[:, 0].copy())
+    travel_deg = np.degrees(np.abs(np.diff(angles_rad[task.episode_steps :], axis=0)).sum(axis=0))
+    assert np.median(travel_deg) < 80  # in 8 s. The law from which it starts travels about 250°
 
 
 def test_the_estimate_finds_a_pendulum_that_is_off_its_description():
