@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 import servo_rl
+from servo_rl.bench.builtin import builtin_bench
 from servo_rl.bench.file import load_bench
 from servo_rl.bench.twin import load_any_twin
 from servo_rl.env.backends import BackendFactory
@@ -11,6 +12,7 @@ from servo_rl.errors import SetupError
 from servo_rl.mechanism.passive import size_of
 from servo_rl.workflows.identify import identify, identify_and_store, stale_twins
 from tests.sensor_rigs import drawn_rig
+from tests.workflows.furuta_runs import true_rig
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["pendulum", "ball"])
@@ -73,3 +75,11 @@ def test_a_wrong_scale_gives_no_twin(tmp_path, factor, message):
     servo = BackendFactory("mock", mock_bus=bus)
     with pytest.raises(SetupError, match=message):
         identify(wrong, servo, servo.event_bus, emulated=True)
+
+
+def test_a_pendulum_that_swings_nearly_to_the_top_is_fitted():
+    bench = builtin_bench("furuta")
+    servo = BackendFactory("mock", mock_bus=true_rig(bench, 403))
+    found = identify(bench, servo, servo.event_bus, emulated=True, control="pwm", seed=403)
+    assert max(abs(log.readings("pendulum")[1]).max() for log in found.logs) > math.radians(120)
+    assert found.bench.sensors[0].twin.mae_rad < math.radians(0.5)

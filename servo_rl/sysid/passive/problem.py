@@ -8,6 +8,7 @@ from servo_rl.backend import Array, Mask
 from servo_rl.bench import Bench
 from servo_rl.mechanism.passive import LATEST_SENSOR_S, Passive, resized, size_of
 from servo_rl.servos.parameters import GRAVITY_M_S2
+from servo_rl.sysid.passive.path import FEWEST_READINGS
 from servo_rl.sysid.passive.pieces import Pieces, Terms
 from servo_rl.sysid.space import Bounds, Term
 
@@ -19,6 +20,7 @@ OUTLIER_MEDIANS = 4.0  # a larger error counts less and less, as from a stray re
 PROBE, START_PROBES = 1e-3, np.array([1e-4, 1e-3])
 LENGTHS = np.array([0.0, 0.1, 0.25, 0.5, 1.0, 1.6])  # of a step
 ENOUGH_GAIN = 0.02
+OPENING_SHARES = (0.15, 0.4)  # of a piece's readings
 
 
 class PassiveSpace(Bounds):
@@ -83,6 +85,7 @@ class PassiveProblem:
         self.curvature = np.eye(len(point))
         lag_s = space.terms_at(point[None]).lag_s[0]
         self._starts = pieces.starts + np.outer(pieces.starts[:, 1], [lag_s, 0.0])
+        self._aim_starts()
 
     @property
     def errors(self) -> Array:
@@ -94,6 +97,17 @@ class PassiveProblem:
         for _ in range(steps):
             if self._step(np.isin(Terms._fields, free)) < ENOUGH_GAIN:
                 return
+
+    def _aim_starts(self) -> None:
+        """Fit each start to its piece's opening. From a rough one, a wide swing goes over the top and is lost."""
+        real, lanes, starts = self.pieces.real, np.eye(2, 3) * START_PROBES[:, None], self._starts
+        for share in OPENING_SHARES:
+            opening = real.cumsum(axis=1) <= np.maximum(share * real.sum(axis=1, keepdims=True), FEWEST_READINGS)
+            errors = self._errors(self.point[None], starts[..., None] + lanes) * opening[..., None]
+            slopes = (errors[..., :-1] - errors[..., -1:]) / START_PROBES
+            starts = starts - (np.linalg.pinv(slopes) @ errors[..., -1:])[..., 0]
+        old, new = np.abs(self._errors(self.point[None], np.stack([self._starts, starts], axis=-1))).sum(axis=1).T
+        self._starts = np.where((new < old)[:, None], starts, self._starts)
 
     def _errors(self, points: Array, starts: Array) -> Array:
         simulated = self.pieces.simulated(self.space.terms_at(points), starts)
