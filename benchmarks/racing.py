@@ -17,6 +17,7 @@ from benchmarks.peers.race import (
     mostly_solved,
     one_core,
     our_finish,
+    peer_task,
     race_task,
     race_title,
     ratio_text,
@@ -57,11 +58,11 @@ def _rows(race, warm_ups_s) -> list[Row]:
     our_finish(task, settings, 0, OUR_CAP_S)  # numba loads its code
     ours = finishes(partial(our_finish, task, settings, cap_s=OUR_CAP_S), SEEDS)
     cap_s = max(LEAST_CAP_S, CAP_OVER_OURS * median_s(ours))
-    stock = finishes(partial(sb3_finish, task, recipe(task, "ppo"), cap_s=cap_s), SEEDS)
+    stock = finishes(partial(sb3_finish, peer_task(race), recipe(task, "ppo"), cap_s=cap_s), SEEDS)
     rows = [
         Row(f"{race_title(race)}: our {settings.algo.upper()}", finish_text(ours)),
         Row("... stock SB3's PPO, with our settings", f"{finish_text(stock)}: {ratio_text(stock, ours)}"),
-        *_sbx_rows(race, task, ours, cap_s, warm_ups_s),
+        *_sbx_rows(race, peer_task(race), ours, cap_s, warm_ups_s),
     ]
     print(*rows, sep="\n", file=sys.stderr, flush=True)
     return rows

@@ -19,7 +19,7 @@ from servo_rl.learning.best_policy import confirming_evaluator, validation_evalu
 from servo_rl.learning.sharing import Sharing
 from servo_rl.learning.simulation import explore, learn
 from servo_rl.learning.vec_env import RigVecEnv
-from servo_rl.tasks import TASKS, Arm
+from servo_rl.tasks import TASKS, Arm, Furuta
 
 SO101_BENCH = Path(__file__).parents[2] / "hardware/so101.toml"
 RACES = (*TASKS, "so101")
@@ -39,6 +39,17 @@ def builtin_task(name, control=None):
 
 def race_task(race):
     return Arm(load_bench(SO101_BENCH)) if race == "so101" else builtin_task(race)
+
+
+class FurutaFreeToRock(Furuta):
+    """The cost of travel slows a learner that starts from nothing, and the test of "solved" does not need it."""
+
+    travel_cost = 0.0
+
+
+def peer_task(race):
+    task = race_task(race)
+    return FurutaFreeToRock(task.bench) if race == "furuta" else task
 
 
 def race_title(race) -> str:

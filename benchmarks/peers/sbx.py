@@ -14,7 +14,7 @@ from pathlib import Path
 import optuna
 from stable_baselines3.common.logger import Logger
 
-from benchmarks.peers.race import Finish, PeerEnv, Referee, falling_rate, one_core, race_task
+from benchmarks.peers.race import Finish, PeerEnv, Referee, falling_rate, one_core, peer_task
 from benchmarks.peers.sb3 import ppo_options
 from servo_rl.event_bus import EventBus
 from servo_rl.learning.recipes import load_settings, recipe, settings_text
@@ -104,7 +104,7 @@ _latest_sbx = lru_cache(1)(Sbx)
 
 
 def tune(race, algo):
-    task = race_task(race)
+    task = peer_task(race)
     search = _SbxSearch(task, recipe(task, algo), frozenset(), "time", SEEDS_PER_TRIAL)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=8, seed=0), pruner=PRUNER)
     study.enqueue_trial(search.recipe_parameters(), {"recipe": True})

@@ -25,7 +25,6 @@ MEMORY_RADIANS, QUIET_SENSOR_RAD = 0.22, 0.002  # the estimate's memory, in radi
 STILL_ENERGY = 0.01  # `first_push` fades out at twice this
 PLAY_RAD = math.radians(0.25)  # a turn back by twice this counts as a reversal
 NEAR_SHARE, ENERGY_COST, OFF_CENTRE_COST, CHATTER_COST, REVERSAL_COST_S = 0.6, 1.2, 0.5, 0.1, 0.03
-TRAVEL_COST = 3.0  # near the top, or the arm rocks to and fro as it balances
 HANGING_FOR_S, SLOWEST_HANGING_S, CENTRED_SHARE = 0.2, 20.0, 0.4
 
 
@@ -43,6 +42,7 @@ class Furuta(Task):
     training_share = 0.4
     sure_success_rate = 0.95  # or one lucky episode would keep a policy that rocks
     runs_on = True
+    travel_cost = 3.0  # near the top, or the arm rocks to and fro as it balances
 
     def __init__(self, bench: Bench, control: Control | None = None, rigs: int = 1) -> None:
         self.passive_joints = (find_pendulum(bench),)
@@ -150,7 +150,7 @@ class Furuta(Task):
         far = 1 - np.exp(-np.square(lean_rad / NEAR_RAD))
         away = NEAR_SHARE * far + (1 - NEAR_SHARE) / math.pi * lean_rad + ENERGY_COST * np.abs(self.estimate.energy)
         wear = OFF_CENTRE_COST * np.square(self.scaled(self.angle_rad)) + REVERSAL_COST_S / self.step_s * self._reversal
-        wear += TRAVEL_COST * (1 - far) * np.abs(self.speed_rad_s) / self.model.kick_speed_rad_s
+        wear += self.travel_cost * (1 - far) * np.abs(self.speed_rad_s) / self.model.kick_speed_rad_s
         return np.asarray(-(away + wear)[:, 0] - CHATTER_COST * self.chatter())
 
     def request_for_duty(self, duty: Array, speed_rad_s: Array) -> Array:
