@@ -1,5 +1,6 @@
 """Passive joints: a rotary pendulum from training to the mock, the shield under its swings, and a ball on a beam."""
 
+import shutil
 import sys
 import tempfile
 from dataclasses import replace
@@ -146,7 +147,8 @@ def _minute_of_balancing(task, actor, bench, bus):
 def in_real_time() -> list[Row]:
     truth = "--realistic", "--passive-scale", 1.15, "--sensor-delay-ms", 15
     with emulator_ports("--bench", SIM / "furuta.toml", *truth) as served, tempfile.TemporaryDirectory() as out:
-        bench = servo_rl.load_bench(SIM / "furuta.toml")
+        # `transfer` stores its twin beside the bench file.
+        bench = servo_rl.load_bench(shutil.copytree(SIM, Path(out) / "sim") / "furuta.toml")
         bench = replace(
             bench, port=served["port"], sensors=(replace(bench.sensors[0], port=served["sensors"][0]["port"]),)
         )
