@@ -8,6 +8,7 @@ from servo_rl.servos.control import MODES
 from servo_rl.tasks import Furuta, Task
 from servo_rl.tasks.ability import ability_of
 from servo_rl.tasks.furuta_law import EnergyAndLqr
+from servo_rl.tasks.scaling import overrides_of
 
 # Of the action, for each scaled input. Half of a torque's input cancels that torque.
 WEIGHTS = {
@@ -37,8 +38,4 @@ def first_law(task: Task, sharing: Sharing) -> Network | None:
 
 def pendulum_law(task: Task) -> EnergyAndLqr | None:
     """For a network to imitate, unless a user's task has changed the inputs or the actions that the law relies on."""
-    if not isinstance(task, Furuta) or type(task).request is not Furuta.request:
-        return None
-    stock, own = Furuta(task.bench, task.control), task.policy_interface
-    same_inputs = own.inputs.keys() == stock.policy_interface.inputs.keys()
-    return EnergyAndLqr(task) if same_inputs and own.meaning == stock.policy_interface.meaning else None
+    return EnergyAndLqr(task) if isinstance(task, Furuta) and not overrides_of(type(task)) else None

@@ -22,7 +22,7 @@ TOLERANCE = 1e-4
 AIMS = {"reward", "chatter", "terminated", "miss", "succeeded", "draw_pose", "draw_goal", "next_goal", "controls"}
 AIMS |= {"episode_s", "judged_s", "judged_against_stock", "goal_fraction", "training_share", "builtin_bench", "name"}
 AIMS |= {"allowed_miss", "on_episode_start", "on_episode_step", "builtin_name", "joints", "goal_kind"}
-AIMS |= {"draw_passive", "runs_on", "obstacle"}
+AIMS |= {"draw_passive", "runs_on", "obstacle", "sure_success_rate", "travel_cost"}
 
 
 def overrides_of(task: type[Task]) -> tuple[str, ...]:

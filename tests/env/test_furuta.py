@@ -50,8 +50,14 @@ class WithoutEnergy(Furuta):
         return {name: signal for name, signal in super().declare_inputs().items() if name != "energy"}
 
 
-def test_a_task_that_lacks_an_input_of_the_law_learns_from_nothing():
-    task = WithoutEnergy(BENCH)
+class WithOwnFeature(Furuta):
+    def features(self):
+        return {"own": self.angle_rad} | super().features()
+
+
+@pytest.mark.parametrize("task_class", [WithoutEnergy, WithOwnFeature])
+def test_a_task_with_other_inputs_than_the_laws_learns_from_nothing(task_class):
+    task = task_class(BENCH)
     assert learn(task, BENCH, recipe(task), max_seconds=1e-3).result.success_rate < 0.1
 
 
